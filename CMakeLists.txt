@@ -45,6 +45,8 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 add_library(core_archive STATIC $<TARGET_OBJECTS:core>)
 target_link_libraries(core_archive PUBLIC core)
 
+include(probes/bpf/object.cmake)
+
 # A folder that makes a program, generates code or installs files says so in its build.cmake.
 file(GLOB_RECURSE FOLDER_BUILDS CONFIGURE_DEPENDS
   probes/build.cmake fs/build.cmake packaging/build.cmake)

@@ -19,6 +19,9 @@ foreach(source IN LISTS UNIT_TESTS)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+add_bpf_object(loader_test unit/bpf/counter.bpf.c unit/loader_test.c)
+target_link_options(view_test PRIVATE LINKER:--wrap=model_profile,--wrap=model_contains)
+target_link_options(history_test PRIVATE LINKER:--wrap=container_by_name)
 
 # Workloads are static and never sanitized, so that they run in a busybox container at a known size.
 file(GLOB WORKLOADS CONFIGURE_DEPENDS workloads/*.c)

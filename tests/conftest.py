@@ -4,13 +4,22 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import IN_GUEST, Bed, Unavailable, need_root, second_try, watchdog  # noqa: E402
+from harness import IN_GUEST, Bed, Unavailable, need_root, retry, watchdog  # noqa: E402
 
 TEST_SECONDS = 90
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(second_try)
+    config.pluginmanager.register(retry)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """In a parallel run, the tests that share a module's mount go to one process."""
+    if hasattr(config, "workerinput"):
+        for item in items:
+            if "module_bed" in item.fixturenames:
+                item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 def pytest_runtest_setup(item):

@@ -1,4 +1,4 @@
-#include "fs/analysis/begin_time.h"
+#include "profilefs/analysis/begin_time.h"
 
 #define IDLE_WAIT_MS 0.015
 #define LEAST_SHARE 0.01
@@ -20,7 +20,7 @@ struct load {
 static double mean_threads(const struct profile *profile, enum thread_state state, double otherwise)
 {
     double mean = profile->blocked.recent_ms[state] / profile->blocked.window_ms;
-    return profile->tables & TABLE_BLOCKED && isfinite(mean) ? mean : otherwise;
+    return profile->measured[TABLE_BLOCKED] && isfinite(mean) ? mean : otherwise;
 }
 
 static struct load load_of(const struct profile *profile)

@@ -1,5 +1,5 @@
 /* Steady growth. */
-#include "fs/analysis/growth.h"
+#include "profilefs/analysis/growth.h"
 
 #include <string.h>
 

@@ -1,45 +1,16 @@
 /* Sums over the members of a job or of the cluster. */
-#include "profilefs/merge.h"
+#include "profilefs/analysis/merge.h"
 
-#include <errno.h>
 #include <string.h>
 
 #define MERGED_COUNTERS_MAX 4096
-
-enum rule {
-    SUM_OF_CURRENT,
-    SUM_AT_ONE_TIME,
-    SUM_OF_ALL,
-    LONGEST,
-};
-
-static const struct merged_figure {
-    enum figure figure;
-    enum rule rule;
-} merged_figures[] = {
-    {FIGURE_QUEUE_SIZE, SUM_AT_ONE_TIME},
-    {FIGURE_MEMORY_MB, SUM_AT_ONE_TIME},
-    {FIGURE_MEMORY_WORKING_SET_BYTES, SUM_AT_ONE_TIME},
-    {FIGURE_CPU_PERCENT, SUM_OF_CURRENT},
-    {FIGURE_CPU_USAGE_US, SUM_OF_ALL},
-    {FIGURE_CPU_WINDOW_MS, LONGEST},
-    {FIGURE_LATENCY_WINDOW_MS, LONGEST},
-};
-
-/* What else a digest holds. */
-static const enum figure member_figures[] = {FIGURE_LATENCY, FIGURE_UPTIME, FIGURE_BATCH,
-                                             FIGURE_SINCE, FIGURE_ENDED};
+#define MERGED_ROWS_MAX 1024
 
 static const char *const state_names[] = {
     [MEMBER_RUNNING] = "running",
     [MEMBER_EXITED] = "exited",
     [MEMBER_DOWN] = "down",
 };
-
-void member_list_free(member_list *members)
-{
-    LIST_FREE(members);
-}
 
 /* A running member that lacks a figure spoils the sum; one that has ended just has none left. */
 static void accumulate(double *sum, bool *spoiled, const struct member *member, double value)
@@ -53,24 +24,32 @@ static void accumulate(double *sum, bool *spoiled, const struct member *member, 
 /* Each member is visited once, as ten thousand of them fit in no cache. */
 static void merge_figures(const member_list *members, struct figures *merged)
 {
-    bool spoiled[COUNT_OF(merged_figures)] = {0};
+    struct sum {
+        enum figure figure;
+        enum merge rule;
+        bool spoiled;
+    } sums[FIGURE_COUNT], *end = sums;
+    for (enum figure figure = 0; figure < FIGURE_COUNT; figure++) {
+        if (figure_fields[figure].merge > MERGE_CUSTOM)
+            *end++ = (struct sum){figure, figure_fields[figure].merge, false};
+    }
+
     LIST_EACH(member, members) {
-        for (size_t i = 0; i < COUNT_OF(merged_figures); i++) {
-            const struct merged_figure *how = &merged_figures[i];
-            double value = member->profile->figures.of[how->figure],
-                   *sum = &merged->of[how->figure];
-            if ((!member->current && how->rule != SUM_OF_ALL) ||
-                (member->superseded && how->rule == SUM_AT_ONE_TIME))
+        for (struct sum *sum = sums; sum < end; sum++) {
+            double value = member->profile->figures.of[sum->figure];
+            double *total = &merged->of[sum->figure];
+            if ((!member->current && sum->rule != MERGE_SUM_OF_ALL) ||
+                (member->superseded && sum->rule == MERGE_SUM_AT_ONE_TIME))
                 continue;
-            if (how->rule == LONGEST)
-                *sum = fmax(*sum, value);
+            if (sum->rule == MERGE_HIGHEST)
+                *total = fmax(*total, value);
             else
-                accumulate(sum, &spoiled[i], member, value);
+                accumulate(total, &sum->spoiled, member, value);
         }
     }
-    for (size_t i = 0; i < COUNT_OF(merged_figures); i++) {
-        if (spoiled[i])
-            merged->of[merged_figures[i].figure] = UNMEASURED;
+    for (const struct sum *sum = sums; sum < end; sum++) {
+        if (sum->spoiled)
+            merged->of[sum->figure] = UNMEASURED;
     }
 }
 
@@ -113,7 +92,7 @@ static void merge_blocked(const member_list *members, struct profile *merged)
     bool recent_spoiled[STATE_COUNT] = {0}, total_spoiled[STATE_COUNT] = {0};
     LIST_EACH(member, members) {
         const struct blocked_times *own = &member->profile->blocked;
-        merged->tables |= member->profile->tables & TABLE_BLOCKED;
+        merged->measured[TABLE_BLOCKED] |= member->profile->measured[TABLE_BLOCKED];
         if (member->current)
             sum->window_ms = fmax(sum->window_ms, own->window_ms);
         for (size_t i = 0; i < STATE_COUNT; i++) {
@@ -136,7 +115,7 @@ static void merge_waits(const member_list *members, struct profile *merged)
     double oldest_wait_ms = UNMEASURED;
     LIST_EACH(member, members) {
         const struct profile *own = member->profile;
-        if (!(own->tables & TABLE_WAITS)) {
+        if (!own->measured[TABLE_WAITS]) {
             if (member->state == MEMBER_RUNNING)
                 return;
             continue;
@@ -188,7 +167,7 @@ static int list_members(const member_list *members, struct profile *merged)
         row->uptime = member->state == MEMBER_DOWN ? UNMEASURED : own[FIGURE_UPTIME];
     }
     LIST_SORT(&merged->members, compare_members);
-    merged->tables |= TABLE_MEMBERS;
+    merged->measured[TABLE_MEMBERS] = true;
     return 0;
 }
 
@@ -228,10 +207,10 @@ static int find_counter(counter_rows *rows, const struct counter_row *like,
     return 0;
 }
 
-int merge_counters(const member_list *members, struct profile *merged)
+static int merge_counters(const member_list *members, struct profile *merged)
 {
     LIST_EACH(member, members) {
-        merged->tables |= member->profile->tables & TABLE_COUNTERS;
+        merged->measured[TABLE_COUNTERS] |= member->profile->measured[TABLE_COUNTERS];
         LIST_EACH(own, &member->profile->counters) {
             if (own->kind == COUNTER_GAUGE && (!member->current || member->superseded))
                 continue;
@@ -250,21 +229,56 @@ int merge_counters(const member_list *members, struct profile *merged)
     return 0;
 }
 
+/* Appends a member's first rows. With a `node`, says in each where it came from. */
+static int take_rows(const struct table *table, const struct profile *from, const char *node,
+                     size_t most, struct profile *to)
+{
+    const struct column *origin = node ? column_of_type(table, TYPE_NODE) : NULL;
+    to->measured[table->id] |= from->measured[table->id];
+    ROW_EACH(row, table, profile_rows(from, table)) {
+        if (most-- == 0)
+            break;
+        char *copy = rows_add(table, profile_rows(to, table), row);
+        if (!copy)
+            return -ENOMEM;
+        if (origin)
+            text_copy(copy + origin->offset, origin->size, node);
+    }
+    return 0;
+}
+
+static int merge_rows(const struct table *table, const member_list *members, struct profile *merged)
+{
+    LIST_EACH(member, members) {
+        if (take_rows(table, member->profile, member->node, SIZE_MAX, merged) < 0)
+            return -ENOMEM;
+    }
+    struct rows *rows = profile_rows(merged, table);
+    rows_sort(table, rows);
+    if (rows->count > MERGED_ROWS_MAX)
+        rows->count = MERGED_ROWS_MAX;
+    return 0;
+}
+
 int merge_members(const member_list *members, source_set sources, struct profile *merged)
 {
     merge_figures(members, &merged->figures);
-    if (sources & SOURCE_LATENCY)
+    if (WANTS(sources, SOURCE_LATENCY))
         merge_waits(members, merged);
-    if (sources & SOURCE_BLOCKED)
+    if (WANTS(sources, SOURCE_BLOCKED))
         merge_blocked(members, merged);
 
-    int result = sources & SOURCE_COUNTERS ? merge_counters(members, merged) : 0;
-    if (result == 0 && sources & SOURCE_MEMBERS)
+    int result = WANTS(sources, SOURCE_COUNTERS) ? merge_counters(members, merged) : 0;
+    if (result == 0 && WANTS(sources, SOURCE_MEMBERS))
         result = list_members(members, merged);
-    if (result == 0 && sources & (SOURCE_MEMBERS | SOURCE_QUANTILES))
+    if (result == 0 && WANTS(sources, SOURCE_MEMBERS, SOURCE_QUANTILES))
         result = merge_quantiles(members, merged);
-    if (result == 0 && sources & SOURCE_REPLAY && merged->kind == SUBJECT_JOB)
-        result = merge_stragglers(members, merged);
+    if (result == 0 && WANTS(sources, SOURCE_REPLAY) && merged->kind == SUBJECT_JOB)
+        result = merge_slow_members(members, merged);
+    TABLE_EACH(table) {
+        if (result == 0 && table->merge == MERGE_ROWS && WANTS(sources, table->source))
+            result = merge_rows(table, members, merged);
+    }
     return result;
 }
 
@@ -273,7 +287,7 @@ void roster_update(struct roster *roster, const member_list *nodes, double now,
 {
     uint64_t names_hash = 0;
     LIST_EACH(node, nodes)
-        names_hash += hash_bytes(node->node, strlen(node->node));
+        names_hash += hash_text(node->node);
     /* Where there are more than before, the new ones bring a `since` of their own. */
     if (nodes->count <= roster->count && names_hash != roster->names_hash)
         roster->shrank = now;
@@ -283,27 +297,43 @@ void roster_update(struct roster *roster, const member_list *nodes, double now,
         merged->of[FIGURE_SINCE] = fmax(merged->of[FIGURE_SINCE], roster->shrank);
 }
 
+source_set digest_sources(bool costly)
+{
+    source_set sources = {0};
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].merge)
+            sources_add(&sources, figure_fields[i].source);
+    }
+    TABLE_EACH(table) {
+        if (table->merge && (costly || !source_infos[table->source].costly))
+            sources_add(&sources, table->source);
+    }
+    return sources;
+}
+
+source_set small_digest_sources(void)
+{
+    return sources_without(digest_sources(false), SOURCES(SOURCE_COUNTERS));
+}
+
 int digest_copy(const struct profile *profile, struct profile *digest)
 {
     profile_init(digest, profile->kind);
-    const double *figures = profile->figures.of;
-    for (size_t i = 0; i < COUNT_OF(merged_figures); i++)
-        digest->figures.of[merged_figures[i].figure] = figures[merged_figures[i].figure];
-    for (size_t i = 0; i < COUNT_OF(member_figures); i++)
-        digest->figures.of[member_figures[i]] = figures[member_figures[i]];
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].merge)
+            digest->figures.of[i] = profile->figures.of[i];
+    }
     profile_set_text(digest, TEXT_LATENCY_SOURCE, profile->texts[TEXT_LATENCY_SOURCE]);
-    digest->tables = profile->tables & (TABLE_WAITS | TABLE_BLOCKED | TABLE_STRAGGLERS);
+    digest->measured[TABLE_WAITS] = profile->measured[TABLE_WAITS];
     digest->recent_waits = profile->recent_waits;
     digest->total_waits = profile->total_waits;
+    digest->measured[TABLE_BLOCKED] = profile->measured[TABLE_BLOCKED];
     digest->blocked = profile->blocked;
 
-    LIST_EACH(straggler, &profile->stragglers) {
-        if (digest->stragglers.count == DIGEST_STRAGGLERS_MAX)
-            break;
-        struct straggler_row *copy = LIST_ADD(&digest->stragglers);
-        if (!copy)
+    TABLE_EACH(table) {
+        if (table->merge == MERGE_ROWS &&
+            take_rows(table, profile, NULL, DIGEST_ROWS_MAX, digest) < 0)
             return -ENOMEM;
-        *copy = *straggler;
     }
     struct member only = {.current = true, .profile = profile};
     return merge_counters(&(member_list){&only, 1, 1}, digest);

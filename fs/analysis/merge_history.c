@@ -1,7 +1,5 @@
 /* One history for a job, from those of its nodes. */
-#include "profilefs/merge.h"
-
-#include <errno.h>
+#include "profilefs/analysis/merge.h"
 
 static int compare_times(const void *left, const void *right)
 {
@@ -29,10 +27,10 @@ static int fold(const history_rows *rows, double step, bool mean, history_rows *
         }
         count++;
         float old_weight = mean ? (count - 1) / count : 1, new_weight = mean ? 1 / count : 1;
-        sum->latency = fmaxf(sum->latency, row->latency);
-        sum->queue_size = sum->queue_size * old_weight + row->queue_size * new_weight;
-        sum->memory_mb = sum->memory_mb * old_weight + row->memory_mb * new_weight;
-        sum->cpu_percent = sum->cpu_percent * old_weight + row->cpu_percent * new_weight;
+        for (size_t i = 0; i < RECORDED_COUNT; i++)
+            sum->values[i] = recorded_columns[i].highest
+                                 ? fmaxf(sum->values[i], row->values[i])
+                                 : sum->values[i] * old_weight + row->values[i] * new_weight;
     }
     return 0;
 }
@@ -63,7 +61,7 @@ int merge_histories(const struct series *series, size_t count, history_rows *mer
     for (size_t i = 0; i < count; i++)
         step = fmax(step, series[i].step);
 
-    history_rows all = {0};
+    CLEANUP(list_free) history_rows all = {0};
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++) {
         size_t first = all.count;
@@ -74,6 +72,5 @@ int merge_histories(const struct series *series, size_t count, history_rows *mer
     LIST_SORT(&all, compare_times);
     if (result == 0)
         result = fold(&all, step, false, merged);
-    LIST_FREE(&all);
     return result;
 }

@@ -1,17 +1,13 @@
 /* How the members of a job or of the cluster differ: `quantiles` and `stragglers`. */
-#include "profilefs/merge.h"
+#include "profilefs/analysis/merge.h"
 
-#include <errno.h>
 #include <string.h>
 
-#define STRAGGLER_RATIO 1.5
-#define STRAGGLER_PEERS_MIN 3
-#define STRAGGLER_EXCESS_MIN_MS 100
-#define MERGED_STRAGGLERS_MAX 1024
-#define BIT(state) (1U << STATE_##state)
-#define QUEUE_STATES (BIT(QUEUE_SELF) | BIT(QUEUE_OTHER))
+#include "profilefs/analysis/replay.h"
 
-static const struct metric {
+#define STRAGGLER_EXCESS_MIN_MS 100
+
+static const struct measure {
     const char *name;
     enum figure figure; /* unless there are `states` */
     unsigned states;
@@ -25,16 +21,8 @@ static const struct metric {
     {"uptime", FIGURE_UPTIME, 0, 1, false},
     {"cpu_time_ms", FIGURE_CPU_USAGE_US, 0, 1e-3, false},
     {"queue_ms", FIGURE_COUNT, QUEUE_STATES, 1, false},
-    {"disk_ms", FIGURE_COUNT, BIT(DISK), 1, false},
-    {"network_ms", FIGURE_COUNT, BIT(NETWORK), 1, false},
-};
-
-static const struct cause {
-    const char *name;
-    unsigned states;
-} causes[] = {
-    {"disk", BIT(DISK)},           {"network", BIT(NETWORK)}, {"queue", QUEUE_STATES},
-    {"throttled", BIT(THROTTLED)}, {"memory", BIT(MEMORY)},   {"lock", BIT(LOCK)},
+    {"disk_ms", FIGURE_COUNT, STATE_BIT(DISK), 1, false},
+    {"network_ms", FIGURE_COUNT, STATE_BIT(NETWORK), 1, false},
 };
 
 static bool is_known(const struct member *member)
@@ -85,7 +73,7 @@ static double decile(const double *sorted, size_t count, size_t tenths)
     return count ? sorted[rank ? rank - 1 : 0] : UNMEASURED;
 }
 
-static double value_of(const struct member *member, const struct metric *metric)
+static double value_of(const struct member *member, const struct measure *metric)
 {
     if (!is_known(member) || (metric->recent && !member->current))
         return UNMEASURED;
@@ -101,8 +89,10 @@ static void spread(double *values, double *spare, size_t count, struct quantile_
         sum += values[i];
     row->count = (double)count;
     row->mean = count ? sum / (double)count : UNMEASURED;
-    for (size_t tenths = 0; tenths < COUNT_OF(row->deciles); tenths++)
-        row->deciles[tenths] = decile(values, count, tenths);
+    double *deciles[] = {&row->min, &row->p10, &row->p20, &row->p30, &row->p40, &row->p50,
+                         &row->p60, &row->p70, &row->p80, &row->p90, &row->max};
+    for (size_t tenths = 0; tenths < COUNT_OF(deciles); tenths++)
+        *deciles[tenths] = decile(values, count, tenths);
 }
 
 int merge_quantiles(const member_list *members, struct profile *merged)
@@ -127,7 +117,7 @@ int merge_quantiles(const member_list *members, struct profile *merged)
         TEXT_COPY(row->metric, metrics[i].name);
         spread(columns + i * height, columns + COUNT_OF(metrics) * height, counts[i], row);
     }
-    merged->tables |= TABLE_QUANTILES;
+    merged->measured[TABLE_QUANTILES] = true;
     return 0;
 }
 
@@ -137,7 +127,7 @@ static double duration_without(const struct profile *profile, unsigned states)
     double duration = profile->figures.of[FIGURE_UPTIME];
     if (!states)
         return duration;
-    double all = total_ms(profile, ~(BIT(CHILD) | BIT(POLLING)));
+    double all = total_ms(profile, ~(STATE_BIT(CHILD) | STATE_BIT(POLLING)));
     return all > 0 ? duration * (1 - total_ms(profile, states) / all) : UNMEASURED;
 }
 
@@ -151,7 +141,7 @@ static double median_without(const member_list *members, unsigned states, double
             values[count++] = duration;
     }
     sort_numbers(values, values + members->count, count);
-    return count >= STRAGGLER_PEERS_MIN ? decile(values, count, 5) : UNMEASURED;
+    return count >= FEWEST_PEERS ? decile(values, count, 5) : UNMEASURED;
 }
 
 /* The cause whose removal from every member brings this one closest to ordinary, if any does. */
@@ -159,10 +149,10 @@ static const char *cause_of(const struct profile *profile, const double *medians
 {
     const char *best = "unknown";
     double best_ratio = STRAGGLER_RATIO;
-    for (size_t i = 0; i < COUNT_OF(causes); i++) {
-        double ratio = duration_without(profile, causes[i].states) / medians[i];
+    for (enum scenario i = WITHOUT_NONE + 1; i < WITHOUT_STRAGGLERS; i++) {
+        double ratio = duration_without(profile, scenario_states[i]) / medians[i];
         if (ratio < best_ratio) {
-            best = causes[i].name;
+            best = scenario_names[i];
             best_ratio = ratio;
         }
     }
@@ -180,21 +170,24 @@ static bool most_have_ended(const member_list *members)
     return 2 * ended > known;
 }
 
-static int add_slow_members(const member_list *members, straggler_rows *rows)
+int merge_slow_members(const member_list *members, struct profile *merged)
 {
+    merged->measured[TABLE_STRAGGLERS] = true;
+    if (!most_have_ended(members))
+        return 0;
     CLEANUP(free_pointer) double *values = calloc(2 * members->count + 1, sizeof(*values));
     if (!values)
         return -ENOMEM;
-    double median = median_without(members, 0, values), medians[COUNT_OF(causes)];
-    for (size_t i = 0; i < COUNT_OF(causes); i++)
-        medians[i] = median_without(members, causes[i].states, values);
+    double median = median_without(members, 0, values), medians[SCENARIO_COUNT];
+    for (enum scenario i = WITHOUT_NONE + 1; i < WITHOUT_STRAGGLERS; i++)
+        medians[i] = median_without(members, scenario_states[i], values);
 
     LIST_EACH(member, members) {
         double duration = duration_without(member->profile, 0);
         if (!is_known(member) || !(median > 0) || !(duration >= STRAGGLER_RATIO * median) ||
             duration - median < STRAGGLER_EXCESS_MIN_MS)
             continue;
-        struct straggler_row *row = LIST_ADD(rows);
+        struct straggler_row *row = LIST_ADD(&merged->stragglers);
         if (!row)
             return -ENOMEM;
         row->duration_ms = duration;
@@ -203,33 +196,5 @@ static int add_slow_members(const member_list *members, straggler_rows *rows)
         TEXT_COPY(row->command, member->container);
         TEXT_COPY(row->node, member->node);
     }
-    return 0;
-}
-
-static int compare_slowest_first(const void *left, const void *right)
-{
-    double a = ((const struct straggler_row *)left)->times_median;
-    double b = ((const struct straggler_row *)right)->times_median;
-    return (a < b) - (a > b);
-}
-
-int merge_stragglers(const member_list *members, struct profile *merged)
-{
-    straggler_rows *rows = &merged->stragglers;
-    if (most_have_ended(members) && add_slow_members(members, rows) < 0)
-        return -ENOMEM;
-    LIST_EACH(member, members) {
-        LIST_EACH(own, &member->profile->stragglers) {
-            struct straggler_row *row = LIST_ADD(rows);
-            if (!row)
-                return -ENOMEM;
-            *row = *own;
-            TEXT_COPY(row->node, member->node);
-        }
-    }
-    LIST_SORT(rows, compare_slowest_first);
-    if (rows->count > MERGED_STRAGGLERS_MAX)
-        rows->count = MERGED_STRAGGLERS_MAX;
-    merged->tables |= TABLE_STRAGGLERS;
     return 0;
 }

@@ -1,27 +1,9 @@
 /* Blocked-time analysis of one request: its tree of spans, replayed without each cause. */
-#include "profilefs/spans.h"
+#include "profilefs/analysis/spans.h"
 
-#include <errno.h>
 #include <string.h>
 
-#define STRAGGLER_RATIO 1.5
-#define STRAGGLER_PEERS_MIN 3
-#define BIT(state) (1U << STATE_##state)
-
-static const struct cause {
-    const char *name;
-    unsigned states;
-    bool stragglers;
-} causes[] = {
-    {"none", 0, false},
-    {"disk", BIT(DISK), false},
-    {"network", BIT(NETWORK), false},
-    {"queue", BIT(QUEUE_SELF) | BIT(QUEUE_OTHER), false},
-    {"throttled", BIT(THROTTLED), false},
-    {"memory", BIT(MEMORY), false},
-    {"lock", BIT(LOCK), false},
-    {"stragglers", 0, true},
-};
+#include "profilefs/analysis/replay.h"
 
 /* A state counts only if every span has it: a sum over some of them would mislead. */
 static unsigned measured_everywhere(const span_rows *rows)
@@ -48,7 +30,7 @@ void trace_add_blocked(const span_rows *rows, struct profile *profile)
         profile->blocked.recent_ms[state] = ms;
         if (state != STATE_POLLING)
             profile->blocked.total_ms[state] = ms;
-        profile->tables |= TABLE_BLOCKED;
+        profile->measured[TABLE_BLOCKED] = true;
     }
 }
 
@@ -117,7 +99,7 @@ static void cut_stragglers(struct step *steps, size_t count)
         while (end < count && strcmp(steps[end].name, steps[first].name) == 0)
             end++;
         double median = steps[first + (end - first - 1) / 2].new_duration;
-        for (size_t i = first; i < end && end - first >= STRAGGLER_PEERS_MIN; i++) {
+        for (size_t i = first; i < end && end - first >= FEWEST_PEERS; i++) {
             if (steps[i].new_duration >= STRAGGLER_RATIO * median)
                 steps[i].new_duration = median;
         }
@@ -150,7 +132,7 @@ static double replay_steps(struct step *steps, size_t count, double duration, do
 
 struct replay {
     const span_rows *rows;
-    const struct cause *cause;
+    enum scenario scenario;
     double *durations; /* of each row, in the replay */
     struct step *steps;
 };
@@ -166,11 +148,11 @@ static double replay_span(const struct replay *replay, size_t row, const struct 
         replay->steps[count++] = (struct step){
             child->name, start, start + (double)child->duration_ns, replay->durations[i], 0};
     }
-    if (replay->cause->stragglers)
+    if (replay->scenario == WITHOUT_STRAGGLERS)
         cut_stragglers(replay->steps, count);
     double duration = (double)span->duration_ns;
     double covered = covered_ns(replay->steps, count, duration);
-    double left = fraction_left(span, covered, replay->cause->states);
+    double left = fraction_left(span, covered, scenario_states[replay->scenario]);
     return fmax(0, replay_steps(replay->steps, count, duration, left));
 }
 
@@ -200,18 +182,19 @@ int trace_add_whatif(const span_rows *rows, struct profile *profile)
 
     unsigned measured = measured_everywhere(rows);
     double as_it_was_ms = 0;
-    for (const struct cause *cause = causes; cause < causes + COUNT_OF(causes); cause++) {
+    for (enum scenario scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
         struct whatif_row *row = LIST_ADD(&profile->whatif);
         if (!row)
             return -ENOMEM;
-        TEXT_COPY(row->without, cause->name);
-        bool known = (measured & cause->states) == cause->states;
+        TEXT_COPY(row->without, scenario_names[scenario]);
+        bool known = !(scenario_states[scenario] & ~measured);
         row->predicted_ms =
-            known ? replay_trace_ms(&(struct replay){rows, cause, durations, steps}) : UNMEASURED;
-        if (cause == causes)
+            known ? replay_trace_ms(&(struct replay){rows, scenario, durations, steps})
+                  : UNMEASURED;
+        if (scenario == WITHOUT_NONE)
             as_it_was_ms = row->predicted_ms;
         row->speedup = row->predicted_ms > 0 ? as_it_was_ms / row->predicted_ms : UNMEASURED;
     }
-    profile->tables |= TABLE_WHATIF;
+    profile->measured[TABLE_WHATIF] = true;
     return 0;
 }

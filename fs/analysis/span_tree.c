@@ -1,15 +1,7 @@
 /* Makes a tree of a trace's spans. Nothing recurses: a trace can be as deep as it is long. */
-#include "profilefs/spans.h"
+#include "profilefs/analysis/spans.h"
 
-#include <errno.h>
 #include <string.h>
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
-void span_rows_free(span_rows *rows)
-{
-    LIST_FREE(rows);
-}
 
 size_t trace_first_child(const span_rows *rows, size_t parent)
 {
@@ -219,7 +211,7 @@ static size_t last_child_in(const span_rows *rows, size_t parent, struct stretch
     return last;
 }
 
-/* Walks back from the stretch's end, handing parts to children. Gives the part that none took. */
+/* Walks back from the stretch's end, handing parts to children. Gives the time that none took. */
 static uint64_t share_out(const span_rows *rows, size_t parent, struct stretch left,
                           struct stretch *stretches)
 {

@@ -1,7 +1,6 @@
 /* The StatsD line protocol. */
-#include "fs/analysis/statsd.h"
+#include "profilefs/analysis/statsd.h"
 
-#include <errno.h>
 #include <string.h>
 
 #define LOWEST_RATE 1e-9

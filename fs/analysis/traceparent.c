@@ -1,7 +1,6 @@
 /* W3C Trace Context, and the lines that self/span takes. */
-#include "profilefs/spans.h"
+#include "profilefs/analysis/spans.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

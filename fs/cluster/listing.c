@@ -1,29 +1,21 @@
 /* Directory entries for nodes, containers, jobs and requests. */
-#include "fs/cluster/listing.h"
+#include "profilefs/cluster/listing.h"
 
-#include <errno.h>
 #include <string.h>
 
-/* Above the IDs that the model gives, and below its limit. */
+/* Above a container's serial, and below the limit of an entry's ID. */
 #define ID_BASE (1ULL << 61)
 
 int listing_add(listing *entries, const char *name, uid_t owner)
 {
-    struct listed *entry = LIST_ADD(entries);
-    if (!entry)
-        return -ENOMEM;
-    entry->id = ID_BASE + hash_bytes(name, strlen(name)) % ID_BASE;
-    entry->owner = owner;
-    TEXT_COPY(entry->name, name);
-    return 0;
+    return listing_append(entries, ID_BASE + hash_text(name) % ID_BASE, owner, name);
 }
 
-int listing_add_notices(listing *entries, const struct message_type *type, const char *base)
+int listing_add_notices(listing *entries, struct feeds *feeds, const struct message_type *type)
 {
-    struct topic all = topic_below(base, NULL);
-    feed_use(type, &all, WAIT_FOR_LOOKUP, 0);
-    LOCKED(&feeds_lock);
-    FEED_EACH(entry, &all) {
+    feed_use(feeds, type, NULL, WAIT_FOR_LOOKUP, 0);
+    LOCKED(feeds_lock(feeds));
+    FEED_EACH(entry, feeds, type, NULL) {
         const struct notice *notice = entry->value;
         if (listing_add(entries, notice->name, notice->owner) < 0)
             return -ENOMEM;

@@ -1,80 +1,80 @@
-/* Sends beats and shares once a window, and whatever has ended until JetStream has it. */
+/* Sends a beat once a window, and what the outboxes hold until JetStream has it. */
 #include "fs/cluster/sender.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
 
-#include "fs/cluster/jobs/share_sender.h"
-#include "fs/cluster/network/link.h"
-#include "fs/cluster/nodes/presence.h"
-#include "fs/cluster/requests/ended_spans.h"
-#include "fs/cluster/waker.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 #define RETRY_NS NS_PER_SECOND
 #define IDLE_NS (3600 * NS_PER_SECOND)
 
-static struct waker waker = WAKER_INITIALIZER;
-static atomic_bool window_ended;
-static pthread_t thread;
-static bool running;
-
-void sender_wake(void)
+int sender_add(struct sender *sender, const struct outbox *outbox)
 {
-    waker_wake(&waker);
+    return LIST_APPEND(&sender->outboxes, *outbox);
 }
 
-void sender_end_window(void)
+void sender_wake(struct sender *sender)
 {
-    window_ended = true;
-    sender_wake();
+    waker_wake(&sender->waker);
 }
 
-/* Gives how long to wait. A backlog goes a little at a time, so that it delays no beat. */
-static uint64_t send_what_is_due(void)
+void sender_end_window(struct sender *sender)
 {
-    bool ended = atomic_exchange(&window_ended, false);
-    CLEANUP(link_release) struct session *session = link_session();
+    sender->window_ended = true;
+    sender_wake(sender);
+}
+
+int sender_publish(struct sender *sender, const struct message_type *type, const void *value,
+                   const struct buffer *text, uid_t owner)
+{
+    struct topic topic = message_topic(type, value);
+    if (!type->notice)
+        return client_publish(sender->streams->client, topic.text, text);
+    CLEANUP(buffer_free) struct buffer notice = {0};
+    int result = streams_publish(sender->streams, topic.text, text);
+    if (result == 0)
+        result = notice_encode(value, owner, &notice);
+    if (result == 0)
+        result =
+            streams_publish(sender->streams, topic_of(type->notice->base, value).text, &notice);
+    return result;
+}
+
+/* Gives how long to wait. */
+static uint64_t send_what_is_due(struct sender *sender)
+{
+    bool window_ended = atomic_exchange(&sender->window_ended, false);
+    CLEANUP(session_release) struct session *session = client_session(sender->streams->client);
     if (!session)
         return IDLE_NS;
-    presence_send(ended);
-    if (presence_is_yielding())
+    presence_send(sender->presence, window_ended);
+    if (presence_is_silent(sender->presence))
         return RETRY_NS;
 
-    if (ended)
-        shares_send_live();
-    int jobs = shares_send_kept();
-    int spans = jobs < 0 ? jobs : ended_spans_send();
-    if (spans < 0)
-        return RETRY_NS;
-    return jobs > 0 || spans > 0 ? 0 : IDLE_NS;
+    bool reconnected = atomic_exchange(&sender->reconnected, false), more = false;
+    LIST_EACH(outbox, &sender->outboxes) {
+        int result = outbox->send(outbox->context, window_ended, reconnected);
+        if (result < 0 && reconnected)
+            sender->reconnected = true;
+        if (result < 0)
+            return RETRY_NS;
+        more |= result > 0;
+    }
+    return more ? 0 : IDLE_NS;
 }
 
-static void *run(void *unused)
+void *sender_run(void *context)
 {
-    pthread_setname_np(pthread_self(), "cluster-sender");
-    while (waker_wait(&waker, send_what_is_due()))
+    struct sender *sender = context;
+    while (waker_wait(&sender->waker, send_what_is_due(sender)))
         continue;
-    return unused;
+    return NULL;
 }
 
-static void report_outbox(void)
+void sender_report(const struct sender *sender)
 {
-    status_set("cluster_outbox", "%" PRIu64, shares_unsent() + ended_spans_unsent());
-}
-
-int sender_start(void)
-{
-    status_on_read(report_outbox);
-    int failure = pthread_create(&thread, NULL, run, NULL);
-    running = !failure;
-    return -failure;
-}
-
-void sender_stop(void)
-{
-    waker_stop(&waker);
-    if (running)
-        pthread_join(thread, NULL);
-    running = false;
+    uint64_t unsent = 0;
+    LIST_EACH(outbox, &sender->outboxes)
+        unsent += outbox->unsent(outbox->context);
+    status_set("cluster_outbox", "%" PRIu64, unsent);
 }

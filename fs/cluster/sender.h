@@ -1,11 +1,18 @@
-/* The one thread that sends what this node has to say, so that no other waits for the network. */
+/* The sender, as the remote module drives it. */
 #pragma once
 
-#include "profilefs/support.h"
+#include "fs/cluster/network/streams.h"
+#include "fs/cluster/nodes/presence.h"
+#include "profilefs/cluster/sender.h"
 
-int sender_start(void);
-void sender_stop(void);
+struct sender {
+    struct streams *streams;
+    struct presence *presence;
+    LIST_OF(struct outbox) outboxes;
+    struct waker waker;
+    atomic_bool window_ended, reconnected;
+};
 
-/* From any thread, also on a standalone node. */
-void sender_wake(void);
-void sender_end_window(void);
+void *sender_run(void *context); /* the thread, until `waker` is stopped */
+void sender_end_window(struct sender *sender);
+void sender_report(const struct sender *sender);

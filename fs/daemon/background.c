@@ -1,15 +1,15 @@
 /* The parent reads one message from a pipe: a NUL for success, or what went wrong. */
 #include "fs/daemon/background.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
+/* A process has one parent, and a signal handler has no context. */
 static int to_parent = -1;
 static pid_t daemon_pid;
 
@@ -55,25 +55,10 @@ int background_enter(void)
     return 0;
 }
 
-static void tell_parent(const char *text)
+void background_report(const char *failure)
 {
-    if (to_parent >= 0 && write(to_parent, text, strlen(text) + 1) < 0 && errno != EPIPE)
+    if (failure && to_parent >= 0 && write(to_parent, failure, strlen(failure) + 1) < 0 &&
+        errno != EPIPE)
         log_line("cannot report how the start went: %s", strerror(errno));
-    background_forget();
-}
-
-void background_report_ready(void)
-{
-    tell_parent("");
-}
-
-void background_report_failure(const char *why)
-{
-    log_line("%s", why);
-    tell_parent(why);
-}
-
-void background_forget(void)
-{
     close_fd(&to_parent);
 }

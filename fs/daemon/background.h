@@ -1,12 +1,11 @@
 /* Going into the background, while the command that was typed waits to hear how the start went. */
 #pragma once
 
-/* Returns in the child; the parent exits. Each of the others does nothing in the foreground. */
+/* Returns in the child; the parent exits. */
 int background_enter(void);
-void background_report_ready(void);
 
-/* Also logs it. */
-void background_report_failure(const char *why);
-
-/* In the supervisor's children, which must not keep the parent waiting. */
-void background_forget(void);
+/*
+ * Ends the parent's wait: `failure` says why the start failed, or is "". With NULL, as in a worker,
+ * this process only lets go of the parent. It does nothing in the foreground.
+ */
+void background_report(const char *failure);

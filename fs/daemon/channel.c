@@ -1,7 +1,5 @@
-/* Raw messages on /dev/fuse. */
 #include "fs/daemon/channel.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
@@ -56,9 +54,10 @@ static int send_header(int fd, uint64_t unique, int32_t code)
     return write(fd, &header, sizeof(header)) < 0 ? -errno : 0;
 }
 
-int channel_resend(int fd)
+void channel_resend(const struct mount *mount)
 {
-    return send_header(fd, 0, NOTIFY_RESEND);
+    if (channel_can_resend(mount->record))
+        send_header(mount->fd, 0, NOTIFY_RESEND);
 }
 
 int channel_clone(int fd)

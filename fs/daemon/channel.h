@@ -1,7 +1,28 @@
 /* The little of the FUSE protocol that is spoken without libfuse, between workers. */
 #pragma once
 
-#include "fs/daemon/mount.h"
+#include <limits.h>
+
+#include "profilefs/base/keep.h"
+#include "profilefs/base/support.h"
+
+/* Kept, so that a later supervisor can carry on. */
+struct mount_record {
+    char given_path[PATH_MAX];
+    char path[PATH_MAX]; /* with no symbolic links */
+    uint64_t device;
+    uint32_t init_length;
+    _Alignas(8) unsigned char init[512]; /* the kernel's first request */
+};
+FROZEN(sizeof(struct mount_record) == 8720 && AT(mount_record, path, 4096) &&
+       AT(mount_record, device, 8192) && AT(mount_record, init_length, 8200) &&
+       AT(mount_record, init, 8208));
+
+struct mount {
+    struct mount_record *record;
+    int fd; /* /dev/fuse */
+    bool made_directory;
+};
 
 /* The kernel refuses to fill a buffer that could not hold the largest write. */
 #define REQUEST_BUFFER_SIZE (((size_t)1 << 20) + 4096)
@@ -15,7 +36,7 @@ bool channel_is_connected(int fd);
  * 6.9 the kernel can send it again. Before that a worker reads a clone, which fails it on closing.
  */
 bool channel_can_resend(const struct mount_record *record);
-int channel_resend(int fd);
+void channel_resend(const struct mount *mount); /* if it can */
 int channel_clone(int fd);
 
 /* Fails the waiting requests, while no worker runs. */

@@ -1,7 +1,5 @@
-/* The supervisor's child processes. */
 #include "fs/daemon/child.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>

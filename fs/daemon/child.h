@@ -1,7 +1,7 @@
 /* The supervisor's child processes. */
 #pragma once
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
 /* Its wait status, or -ETIMEDOUT once it has been sent SIGKILL for taking longer. */
 int child_wait(pid_t child, unsigned timeout_ms);

@@ -1,7 +1,7 @@
 /* The settings file. */
 #pragma once
 
-#include "fs/daemon/options.h"
+#include "fs/daemon/option_table.h"
 
 /* Appends the file to `text`. */
 int config_read(const char *path, struct buffer *text, struct error *error);

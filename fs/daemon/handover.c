@@ -1,7 +1,6 @@
 /* The environment variables here are a contract between releases. */
 #include "fs/daemon/handover.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -9,15 +8,14 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "fs/daemon/option_table.h"
-#include "profilefs/keep.h"
+#include "profilefs/base/keep.h"
 
 #define ENV_KEPT "PROFILEFS_HANDOVER_KEPT" /* FD:NAME:FD:NAME... */
 #define ENV_PROGRAM "PROFILEFS_HANDOVER_PROGRAM"
 #define ENV_DIRECTORY "PROFILEFS_HANDOVER_DIRECTORY"
 #define ENV_PREVIOUS "PROFILEFS_HANDOVER_PREVIOUS"
 #define ENV_FAILURE "PROFILEFS_HANDOVER_FAILURE"
-#define ENV_TRIAL "PROFILEFS_HANDOVER_TRIAL"
+#define ENV_DRY_RUN "PROFILEFS_HANDOVER_TRIAL"
 #define ENV_BACKGROUND "PROFILEFS_HANDOVER_BACKGROUND"
 
 /* Set by the unit. systemd does not say whether it has a store before version 254. */
@@ -85,7 +83,7 @@ int handover_receive(int argc, char **argv, struct origin *origin)
         .previous_binary = previous ? (int)strtol(previous, NULL, 10) : -1,
         .executed = kept != NULL,
         .in_background = getenv(ENV_BACKGROUND) != NULL,
-        .on_trial = getenv(ENV_TRIAL) != NULL,
+        .is_dry_run = getenv(ENV_DRY_RUN) != NULL,
     };
     if (previous)
         fcntl(origin->previous_binary, F_SETFD, FD_CLOEXEC);
@@ -159,10 +157,10 @@ int handover_execute(const struct origin *origin, int binary, const char *failed
     return result;
 }
 
-int handover_execute_trial(const struct origin *origin, int binary)
+int handover_execute_dry_run(const struct origin *origin, int binary)
 {
     unsetenv("NOTIFY_SOCKET");
-    return setenv(ENV_TRIAL, "1", 1) < 0 ? -errno : execute(origin, binary);
+    return setenv(ENV_DRY_RUN, "1", 1) < 0 ? -errno : execute(origin, binary);
 }
 
 void handover_save_config(const struct buffer *text)

@@ -3,7 +3,7 @@
 
 #include "fs/daemon/options.h"
 
-/* A binary on trial prints this if it can take over. Change it if an older one could not. */
+/* A binary in a dry run prints this if it can take over. Change it if an older one could not. */
 #define HANDOVER_PROTOCOL "profilefs handover 1"
 
 /* What a supervisor knows of its own start. */
@@ -15,7 +15,7 @@ struct origin {
     int previous_binary;  /* the one to go back to if this one cannot serve, or -1 */
     bool executed;        /* by a supervisor, in its own process */
     bool in_background;
-    bool on_trial;
+    bool is_dry_run;
 };
 
 /* Reads the environment, and keeps the descriptors that came with it. */
@@ -27,7 +27,7 @@ bool handover_has_store(void);
 
 /* Each returns only on failure. With `failed_upgrade` the new binary does not go back again. */
 int handover_execute(const struct origin *origin, int binary, const char *failed_upgrade);
-int handover_execute_trial(const struct origin *origin, int binary);
+int handover_execute_dry_run(const struct origin *origin, int binary);
 
 /* The content of the last settings file that served. */
 void handover_save_config(const struct buffer *text);

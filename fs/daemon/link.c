@@ -1,7 +1,5 @@
-/* Messages with descriptors. */
 #include "fs/daemon/link.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -1,13 +1,13 @@
 /* What a worker tells its supervisor, over a socket pair. Both run the same binary. */
 #pragma once
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
-#define LINK_BEAT_MS 2000
+#define HEARTBEAT_MS 2000
 
 enum link_type {
     LINK_KEEP,   /* `text` names the descriptor that comes with it, or the one to drop */
-    LINK_READY,  /* at its start, and again every LINK_BEAT_MS for as long as it takes requests */
+    LINK_READY,  /* at its start, and again every HEARTBEAT_MS for as long as it takes requests */
     LINK_FAILED, /* `text` says why it could not start */
 };
 

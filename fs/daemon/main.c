@@ -1,20 +1,18 @@
 /* profilefs: mounts, or takes up a mount that it was handed, and supervises it. */
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "fs/daemon/background.h"
+#include "fs/daemon/dry_run.h"
+#include "fs/daemon/modules.h"
 #include "fs/daemon/privileges.h"
 #include "fs/daemon/supervisor.h"
-#include "fs/daemon/trial.h"
-#include "profilefs/keep.h"
-#include "profilefs/model.h"
 
 #define EXIT_USAGE 2
 
-/* Or the first descriptors to be opened would be taken for them. */
+/* If any is closed, the next descriptor to be opened would be taken for it. */
 static void open_standard_streams(void)
 {
     int fd;
@@ -27,7 +25,7 @@ static void open_standard_streams(void)
 static int run_action(const struct options *options, struct error *error)
 {
     if (options->action == ACTION_CHECK)
-        return model_check(&options->settings, error);
+        return model_check(all_modules, &options->settings, error);
     if (options->action == ACTION_HELP)
         options_print_help(stdout);
     else
@@ -61,8 +59,8 @@ static int mount_afresh(struct origin *origin, struct options *options, struct e
 }
 
 /* Bad settings are no reason to take a mount away from its containers. */
-static int carry_on(struct origin *origin, const struct mount *mount, struct options *options,
-                    const struct error *options_error, struct error *error)
+static int resume(struct origin *origin, const struct mount *mount, struct options *options,
+                  const struct error *options_error, struct error *error)
 {
     supervisor_block_signals();
     if (origin->in_background)
@@ -78,7 +76,7 @@ static int run(struct origin *origin, struct error *error)
     bool usable = options_load(&origin->invocation, NULL, &options, &options_error) == 0;
     struct mount mount;
     if (mount_resume(&mount))
-        return carry_on(origin, &mount, &options, usable ? NULL : &options_error, error) < 0;
+        return resume(origin, &mount, &options, usable ? NULL : &options_error, error) < 0;
     if (origin->executed)
         return EXIT_SUCCESS; /* it was unmounted during the upgrade */
 
@@ -86,8 +84,8 @@ static int run(struct origin *origin, struct error *error)
         *error = options_error;
         return EXIT_USAGE;
     }
-    if (origin->on_trial)
-        return trial_run(&options.settings);
+    if (origin->is_dry_run)
+        return dry_run_check(&options.settings);
     if (options.action != ACTION_MOUNT)
         return run_action(&options, error) < 0;
     origin->in_background = !options.foreground;
@@ -110,7 +108,9 @@ int main(int argc, char **argv)
     else
         status = run(&origin, &error);
 
-    if (status != EXIT_SUCCESS && error.text[0])
-        background_report_failure(error.text);
+    if (status != EXIT_SUCCESS && error.text[0]) {
+        log_line("%s", error.text);
+        background_report(error.text);
+    }
     return status;
 }

@@ -1,11 +1,9 @@
 /* Mounting and unmounting. Nothing here sends a request to the mount, as nobody may be serving. */
 #include "fs/daemon/mount.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <fuse.h>
 #include <mntent.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -16,14 +14,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/daemon/channel.h"
 #include "fs/daemon/child.h"
 #include "fs/daemon/link.h"
-#include "profilefs/keep.h"
 
 #define KEPT_DEVICE "daemon-fuse"
 #define KEPT_RECORD "daemon-mount"
-#define RECORD_VERSION 1
 #define MOUNT_OPTIONS "nosuid,nodev,noexec,fsname=profilefs,subtype=profilefs"
 #define PATIENCE_MS 2000
 #define RETRY_MS 10
@@ -77,24 +72,11 @@ static int detach(const char *path)
     return child > 0 && child_wait(child, PATIENCE_MS) == 0 ? 0 : -EPERM;
 }
 
-static int make_directories(const char *path)
-{
-    char partial[PATH_MAX];
-    TEXT_COPY(partial, path);
-    for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        if (mkdir(partial, 0755) < 0 && errno != EEXIST)
-            return -errno;
-        *slash = '/';
-    }
-    return mkdir(path, 0755) < 0 && errno != EEXIST ? -errno : 0;
-}
-
 static int prepare_directory(struct mount *mount, const char *path, struct error *error)
 {
     CLEANUP(close_fd) int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 && errno == ENOENT) {
-        int result = make_directories(path);
+        int result = make_directories(path, 0755);
         if (result < 0)
             return error_set(error, result, "cannot create %s: %s", path, strerror(-result));
         mount->made_directory = true;
@@ -170,7 +152,7 @@ static int open_channel(const char *path, struct error *error)
 
 int mount_create(struct mount *mount, const char *path, struct error *error)
 {
-    struct mount_record *record = keep_region(KEPT_RECORD, RECORD_VERSION, sizeof(*record), NULL);
+    struct mount_record *record = keep_region(KEPT_RECORD, sizeof(*record));
     if (!record)
         return error_set(error, -errno, "cannot make shared memory: %s", strerror(errno));
     *mount = (struct mount){.record = record, .fd = -1};
@@ -203,10 +185,9 @@ bool mount_resume(struct mount *mount)
 {
     *mount = (struct mount){.fd = keep_get(KEPT_DEVICE)};
     if (mount->fd >= 0 && channel_is_connected(mount->fd)) {
-        mount->record = keep_region(KEPT_RECORD, RECORD_VERSION, sizeof(*mount->record), NULL);
+        mount->record = keep_region(KEPT_RECORD, sizeof(*mount->record));
         if (mount->record && mount->record->init_length > 0 && mount_is_attached(mount)) {
-            if (channel_can_resend(mount->record))
-                channel_resend(mount->fd);
+            channel_resend(mount);
             return true;
         }
     }

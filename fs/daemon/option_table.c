@@ -1,12 +1,11 @@
-/* The settings, and their values. */
 #include "fs/daemon/option_table.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
 
-#include "profilefs/subject.h"
+#include "profilefs/base/ini.h"
+#include "profilefs/schema/subject.h"
 
 #define SETTING(field, kind) .offset = offsetof(struct options, settings.field), .type = (kind)
 
@@ -75,14 +74,9 @@ char *path_absolute(const char *directory, const char *path)
 
 static int set_flag(bool *flag, const char *value, struct error *error)
 {
-    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (strcasecmp(value ? value : "yes", words[i]) == 0) {
-            *flag = i % 2;
-            return 0;
-        }
-    }
-    return error_set(error, -EINVAL, "'%.60s' is neither yes nor no", value);
+    int result = ini_flag(value ? value : "yes");
+    *flag = result > 0;
+    return result < 0 ? error_set(error, result, "'%.60s' is neither yes nor no", value) : 0;
 }
 
 static int set_number(const struct option_row *row, unsigned *number, const char *value,
@@ -165,13 +159,10 @@ typedef __typeof__(((struct settings *)NULL)->trusted) text_list;
 static int add_text(text_list *list, const char *value, struct error *error)
 {
     char *copy = strdup(value);
-    char **item = copy ? LIST_ADD(list) : NULL;
-    if (!item) {
-        free(copy);
-        return error_set(error, -ENOMEM, "out of memory");
-    }
-    *item = copy;
-    return 0;
+    if (copy && LIST_APPEND(list, copy) == 0)
+        return 0;
+    free(copy);
+    return error_set(error, -ENOMEM, "out of memory");
 }
 
 int option_set(const struct option_row *row, const char *value, const char *directory,

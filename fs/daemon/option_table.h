@@ -1,7 +1,26 @@
-/* The rows behind options.h, and how each kind of value is read. */
+/* The settings, a row each, and how each kind of value is read. */
 #pragma once
 
-#include "fs/daemon/options.h"
+#include "profilefs/base/settings.h"
+
+#define DEFAULT_CONFIG "/etc/profilefs/profilefs.conf"
+#define DEFAULT_RULES "/etc/profilefs/rules.d"
+#define CONFIG_LIMIT ((size_t)1 << 20)
+
+enum action {
+    ACTION_MOUNT,
+    ACTION_CHECK,
+    ACTION_HELP,
+    ACTION_VERSION,
+};
+
+/* What the options and the file say: the model's settings, and the daemon's own. */
+struct options {
+    struct settings settings;
+    bool foreground;
+    enum action action;
+    struct buffer config_text;
+};
 
 enum option_type {
     OPTION_FLAG,

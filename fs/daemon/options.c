@@ -1,7 +1,6 @@
 /* The command line, laid over the settings file, laid over the defaults. */
 #include "fs/daemon/options.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <getopt.h>
 #include <pwd.h>
@@ -10,7 +9,6 @@
 #include <unistd.h>
 
 #include "fs/daemon/config_file.h"
-#include "fs/daemon/option_table.h"
 
 #define FIRST_ROW_CODE 256
 #define MAX_OPTIONS 64

@@ -1,26 +1,7 @@
 /* Every setting is one row, from which the options, the file's keys and --help all come. */
 #pragma once
 
-#include "profilefs/settings.h"
-
-#define DEFAULT_CONFIG "/etc/profilefs/profilefs.conf"
-#define DEFAULT_RULES "/etc/profilefs/rules.d"
-#define CONFIG_LIMIT ((size_t)1 << 20)
-
-enum action {
-    ACTION_MOUNT,
-    ACTION_CHECK,
-    ACTION_HELP,
-    ACTION_VERSION,
-};
-
-/* What the options and the file say: the model's settings, and the daemon's own. */
-struct options {
-    struct settings settings;
-    bool foreground;
-    enum action action;
-    struct buffer config_text;
-};
+#include "fs/daemon/option_table.h"
 
 /* How the daemon was started, which it needs again to reload. */
 struct invocation {

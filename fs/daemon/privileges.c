@@ -1,7 +1,6 @@
 /* Capabilities. The systemd unit's bounding set lists the same. */
 #include "fs/daemon/privileges.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>

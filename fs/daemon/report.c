@@ -1,38 +1,33 @@
-/* The supervisor writes a shared region, and the worker shows it when `status` is read. */
 #include "fs/daemon/report.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "profilefs/keep.h"
-#include "profilefs/status.h"
+#include "profilefs/base/keep.h"
+#include "profilefs/base/status.h"
+#include "profilefs/model/module.h"
 
-#define REPORT_VERSION 1
+#define KEPT_REPORT "daemon-report"
 
 /* The latest of a kind of event. The next is written beside it, so a reader sees a whole one. */
 struct event {
     _Atomic uint64_t count;
-    char texts[2][sizeof(((struct status_line *)NULL)->value)];
+    char texts[2][208];
 };
 
-static struct report {
+struct report {
     struct event reloads, losses;
-} * report;
+};
+FROZEN(sizeof(struct report) == 848 && AT(report, reloads.texts, 8) && AT(report, losses, 424));
 
-static pid_t supervisor;
-static uint64_t worker_started_ns;
+extern const struct module report_module;
 
-int report_open(void)
+struct report *report_open(void)
 {
-    supervisor = getpid();
-    report = keep_region("daemon-report", REPORT_VERSION, sizeof(*report), NULL);
-    return report ? 0 : -errno;
+    return keep_region(KEPT_REPORT, sizeof(struct report));
 }
 
 static void record(struct event *event, const char *text)
@@ -42,12 +37,12 @@ static void record(struct event *event, const char *text)
     event->count = next;
 }
 
-void report_worker_lost(const char *how)
+void report_worker_lost(struct report *report, const char *how)
 {
     record(&report->losses, how);
 }
 
-void report_reload(const char *format, ...)
+void report_reload(struct report *report, const char *format, ...)
 {
     char text[sizeof(struct error) + 64];
     va_list arguments;
@@ -66,45 +61,41 @@ static void show(const struct event *event, const char *count_key, const char *t
     status_set(count_key, "%" PRIu64, count);
 }
 
-static uint64_t cpu_ns(pid_t pid)
+static void show_usage(void)
 {
-    clockid_t clock;
+    struct process_stat worker, supervisor;
     struct timespec used;
-    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
-        return 0;
-    return (uint64_t)used.tv_sec * NS_PER_SECOND + (uint64_t)used.tv_nsec;
-}
-
-static uint64_t resident_bytes(pid_t pid)
-{
-    char path[32];
-    snprintf(path, sizeof(path), "/proc/%d/statm", pid);
-    CLEANUP(buffer_free) struct buffer text = {0};
-    if (buffer_read_file(&text, AT_FDCWD, path, 4096) < 0)
-        return 0;
-    return strtoul(text.data + strcspn(text.data, " "), NULL, 10) * (uint64_t)getpagesize();
-}
-
-static void refresh(void)
-{
-    uint64_t worker_ns = cpu_ns(getpid());
-    uint64_t resident = resident_bytes(getpid());
-    uint64_t age_ns = boot_ns() - worker_started_ns;
+    if (process_read_stat(getpid(), 0, &worker) < 0 ||
+        process_read_stat(getppid(), 0, &supervisor) < 0 ||
+        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) < 0)
+        return;
+    uint64_t used_ns = (uint64_t)used.tv_sec * NS_PER_SECOND + (uint64_t)used.tv_nsec;
+    uint64_t age_ns = boot_ns() - worker.start_ns;
     status_set("worker_uptime_ms", "%" PRIu64, (uint64_t)(age_ns / NS_PER_MS));
-    status_set("worker_cpu_us", "%" PRIu64, (uint64_t)(worker_ns / NS_PER_US));
-    status_set("worker_cpu_percent", "%.2f", 100.0 * (double)worker_ns / (double)age_ns);
-    if (resident > 0)
-        status_set("resident_bytes", "%" PRIu64, resident + resident_bytes(supervisor));
-    show(&report->losses, "worker_restarts", "last_worker_failure");
-    show(&report->reloads, "reloads", "last_reload");
+    status_set("worker_cpu_us", "%" PRIu64, (uint64_t)(used_ns / NS_PER_US));
+    status_set("worker_cpu_percent", "%.2f", 100.0 * (double)used_ns / (double)age_ns);
+    status_set("resident_bytes", "%" PRIu64, worker.resident_bytes + supervisor.resident_bytes);
 }
 
-void report_publish(void)
+static void status(struct model *model)
 {
-    worker_started_ns = boot_ns() - 1;
-    status_set("version", "%s", PROFILEFS_VERSION);
-    status_set("pid", "%d", supervisor);
-    status_set("worker_pid", "%d", getpid());
-    refresh();
-    status_on_read(refresh);
+    struct report **report = model_state(model, &report_module);
+    show_usage();
+    show(&(*report)->losses, "worker_restarts", "last_worker_failure");
+    show(&(*report)->reloads, "reloads", "last_reload");
 }
+
+static int start(struct model *model, struct error *error)
+{
+    (void)error;
+    status(model); /* so that these lines come early */
+    return 0;
+}
+
+const struct module report_module = {
+    .state_size = sizeof(struct report *),
+    .region_name = KEPT_REPORT,
+    .region_size = sizeof(struct report),
+    .start = start,
+    .status = status,
+};

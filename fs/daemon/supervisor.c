@@ -1,11 +1,10 @@
 /*
  * One thread and one loop. Events only change the state; `advance` then takes the next step. A
- * reload goes: trial, dismiss the worker, (execute the new binary,) start a worker. Requests wait
+ * reload goes: dry run, stop the worker, (execute the new binary,) start a worker. Requests wait
  * in the kernel meanwhile. If that worker cannot start, the last settings or binary come back.
  */
 #include "fs/daemon/supervisor.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -16,11 +15,9 @@
 #include <unistd.h>
 
 #include "fs/daemon/background.h"
-#include "fs/daemon/channel.h"
+#include "fs/daemon/dry_run.h"
 #include "fs/daemon/report.h"
-#include "fs/daemon/trial.h"
-#include "fs/daemon/worker_slot.h"
-#include "profilefs/keep.h"
+#include "fs/daemon/worker_process.h"
 
 #define INSPECTION_MS 500
 #define RESTART_SIGNAL SIGUSR1 /* the unit's RestartKillSignal */
@@ -34,15 +31,17 @@ enum goal {
 struct supervisor {
     struct origin *origin;
     const struct mount *mount;
-    struct worker_slot worker;
-    struct trial trial;
+    struct report *report;
+    struct worker_process worker;
+    struct dry_run dry_run;
     enum goal goal;
 
     struct options options;
-    struct options candidate; /* on trial */
-    bool proven;              /* a worker has served with `options` */
+    struct options candidate; /* in a dry run */
+    bool known_good;          /* a worker has served with `options` */
+    bool follows_other_build;
     bool wants_reload, wants_upgrade;
-    int next_binary;     /* has passed its trial, or -1 */
+    int next_binary;     /* has passed its dry run, or -1 */
     const char *success; /* to report when the next worker is ready, or NULL */
 
     int result;
@@ -85,8 +84,11 @@ static void give_up(struct supervisor *self, const char *why)
 static void fall_back(struct supervisor *self, const char *why)
 {
     const struct origin *origin = self->origin;
-    if (origin->previous_binary >= 0)
+    if (origin->previous_binary >= 0) {
+        if (self->follows_other_build) /* release 0.1.0 would not drop this build's state */
+            keep_drop_worker_state();
         handover_execute(origin, origin->previous_binary, why);
+    }
 
     CLEANUP(buffer_free) struct buffer text = {0};
     struct error ignored;
@@ -96,64 +98,64 @@ static void fall_back(struct supervisor *self, const char *why)
         give_up(self, why);
         return;
     }
-    self->proven = true;
+    self->known_good = true;
     self->success = NULL;
-    report_reload("failed: %s", why);
+    report_reload(self->report, "failed: %s", why);
 }
 
 static void on_worker_ready(struct supervisor *self)
 {
-    if (self->worker.dismissed)
+    if (self->worker.asked_to_stop)
         return;
-    if (!self->proven)
+    if (!self->known_good)
         handover_save_config(&self->options.config_text);
-    self->proven = true;
+    self->known_good = true;
     close_fd(&self->origin->previous_binary);
     if (self->success)
-        report_reload("ok: %s", self->success);
+        report_reload(self->report, "ok: %s", self->success);
     self->success = NULL;
     sd_notify(0, "READY=1");
-    background_report_ready();
+    background_report("");
 }
 
 static void on_worker_gone(struct supervisor *self, int wait_status)
 {
-    struct worker_slot *worker = &self->worker;
-    if (slot_listen(worker))
+    struct worker_process *worker = &self->worker;
+    if (worker_listen(worker))
         on_worker_ready(self);
-    slot_vacate(worker, wait_status, self->mount);
+    worker_clean_up(worker, wait_status, self->mount);
     if (!channel_is_connected(self->mount->fd))
         self->goal = GOAL_STOP;
 
-    bool expected = worker->dismissed || self->goal != GOAL_SERVE;
+    bool expected = worker->asked_to_stop || self->goal != GOAL_SERVE;
     if (expected && wait_status == 0)
         return;
     if (self->goal != GOAL_SERVE && worker->ready) {
         self->result = error_set(self->error, -EIO, "%s", worker->failure.text);
-    } else if (!expected && !self->proven) {
+    } else if (!expected && !self->known_good) {
         fall_back(self, worker->failure.text);
     } else if (self->goal == GOAL_SERVE) {
         log_line("%s; starting another%s", worker->failure.text,
-                 slot_is_backing_off(worker) ? " after a pause" : "");
-        report_worker_lost(worker->failure.text);
+                 worker_is_backing_off(worker) ? " after a pause" : "");
+        report_worker_lost(self->report, worker->failure.text);
     }
 }
 
-static void on_trial_over(struct supervisor *self, int wait_status)
+static void on_dry_run_over(struct supervisor *self, int wait_status)
 {
     struct error error;
-    if (trial_judge(&self->trial, wait_status, &error) < 0) {
-        report_reload("failed: %s", error.text);
-        close_fd(&self->trial.binary);
+    if (dry_run_result(&self->dry_run, wait_status, &error) < 0) {
+        report_reload(self->report, "failed: %s", error.text);
+        close_fd(&self->dry_run.binary);
         return;
     }
-    self->next_binary = self->trial.binary;
+    self->next_binary = self->dry_run.binary;
     if (self->next_binary < 0) {
         move_options(&self->options, &self->candidate);
-        self->proven = false;
+        self->known_good = false;
         self->success = "settings";
     }
-    slot_dismiss(&self->worker);
+    worker_ask_to_stop(&self->worker);
     self->worker.crashes = 0;
     self->worker.next_start_ns = 0;
 }
@@ -164,8 +166,8 @@ static void reap(struct supervisor *self)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == self->worker.pid)
             on_worker_gone(self, status);
-        else if (pid == self->trial.pid)
-            on_trial_over(self, status);
+        else if (pid == self->dry_run.pid)
+            on_dry_run_over(self, status);
     }
 }
 
@@ -193,13 +195,13 @@ static int check_same_mountpoint(const struct supervisor *self, const struct opt
 }
 
 /* A new binary reads the settings for itself, as they may have keys that this one lacks. */
-static void start_trial(struct supervisor *self)
+static void start_dry_run(struct supervisor *self)
 {
     struct error error;
     int result;
     if (self->wants_upgrade) {
         self->wants_upgrade = false;
-        result = trial_start_binary(&self->trial, self->origin, &error);
+        result = dry_run_start_binary(&self->dry_run, self->origin, &error);
     } else {
         self->wants_reload = false;
         options_free(&self->candidate);
@@ -207,13 +209,13 @@ static void start_trial(struct supervisor *self)
         if (result == 0)
             result = check_same_mountpoint(self, &self->candidate, &error);
         if (result == 0)
-            result = trial_start_settings(&self->trial, &self->candidate.settings, &error);
+            result = dry_run_start_settings(&self->dry_run, &self->candidate.settings, &error);
     }
     if (result < 0)
-        report_reload("failed: %s", error.text);
+        report_reload(self->report, "failed: %s", error.text);
 }
 
-/* A second signal must not be lost with this process's memory. */
+/* Signals that are still to be acted on are sent again, as a pending one survives the exec. */
 static void upgrade(struct supervisor *self)
 {
     if (self->wants_reload)
@@ -221,22 +223,23 @@ static void upgrade(struct supervisor *self)
     if (self->wants_upgrade)
         kill(getpid(), SIGUSR2);
     int result = handover_execute(self->origin, self->next_binary, NULL);
-    report_reload("failed: cannot execute %s: %s", self->origin->program, strerror(-result));
+    report_reload(self->report, "failed: cannot execute %s: %s", self->origin->program,
+                  strerror(-result));
     close_fd(&self->next_binary);
 }
 
 static void advance(struct supervisor *self)
 {
-    struct worker_slot *worker = &self->worker;
+    struct worker_process *worker = &self->worker;
     if (!worker->pid && self->next_binary >= 0)
         upgrade(self);
     if (!worker->pid && boot_ns() >= worker->next_start_ns &&
-        slot_start(worker, &self->options.settings, self->proven, self->mount) < 0)
+        worker_spawn(worker, &self->options.settings, self->known_good, self->mount) < 0)
         on_worker_gone(self, W_EXITCODE(EXIT_FAILURE, 0));
 
-    bool settled = self->proven && !self->trial.pid && self->next_binary < 0;
+    bool settled = self->known_good && !self->dry_run.pid && self->next_binary < 0;
     if (settled && (self->wants_reload || self->wants_upgrade))
-        start_trial(self);
+        start_dry_run(self);
 }
 
 static int timeout_ms(const struct supervisor *self)
@@ -249,9 +252,9 @@ static int timeout_ms(const struct supervisor *self)
 
 static void wait_for_events(struct supervisor *self, int signals, int mount_table)
 {
-    struct worker_slot *worker = &self->worker;
+    struct worker_process *worker = &self->worker;
     struct pollfd sources[] = {
-        {self->mount->fd, slot_is_backing_off(worker) ? POLLIN : 0, 0},
+        {self->mount->fd, worker_is_backing_off(worker) ? POLLIN : 0, 0},
         {mount_table, POLLPRI, 0},
         {signals, POLLIN, 0},
         {worker->link, POLLIN, 0},
@@ -266,13 +269,13 @@ static void wait_for_events(struct supervisor *self, int signals, int mount_tabl
     else if (sources[0].revents & POLLIN)
         channel_refuse_requests(self->mount->fd);
     take_signals(self, signals);
-    if (slot_listen(worker))
+    if (worker_listen(worker))
         on_worker_ready(self);
     reap(self);
-    if (slot_inspect(worker))
+    if (worker_inspect(worker))
         on_worker_gone(self, SIGKILL);
-    if (self->trial.pid && boot_ns() > self->trial.deadline_ns)
-        kill(self->trial.pid, SIGKILL);
+    if (self->dry_run.pid && boot_ns() > self->dry_run.deadline_ns)
+        kill(self->dry_run.pid, SIGKILL);
 }
 
 static void begin(struct supervisor *self, const struct error *options_error)
@@ -287,6 +290,10 @@ static void begin(struct supervisor *self, const struct error *options_error)
         fall_back(self, error.text);
     else if (origin->executed)
         self->success = "upgraded to " PROFILEFS_VERSION;
+
+    self->follows_other_build = keep_has_stale_state();
+    if (self->follows_other_build)
+        keep_drop_worker_state();
 }
 
 int supervisor_run(struct origin *origin, const struct mount *mount, struct options *options,
@@ -298,7 +305,7 @@ int supervisor_run(struct origin *origin, const struct mount *mount, struct opti
     sigset_t taken = taken_signals();
     CLEANUP(close_fd) int signals = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
     CLEANUP(close_fd) int mount_table = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
-    if (signals < 0 || mount_table < 0 || report_open() < 0)
+    if (signals < 0 || mount_table < 0 || !(self.report = report_open()))
         give_up(&self, strerror(errno));
     else
         begin(&self, options_error);
@@ -309,9 +316,9 @@ int supervisor_run(struct origin *origin, const struct mount *mount, struct opti
     }
 
     sd_notify(0, "STOPPING=1");
-    if (self.trial.pid)
-        kill(self.trial.pid, SIGKILL);
-    for (slot_dismiss(&self.worker); self.worker.pid;)
+    if (self.dry_run.pid)
+        kill(self.dry_run.pid, SIGKILL);
+    for (worker_ask_to_stop(&self.worker); self.worker.pid;)
         wait_for_events(&self, signals, mount_table);
     if (self.goal == GOAL_STOP) {
         mount_remove(mount);

@@ -1,107 +1,87 @@
-/* Finds rows, and renders them. */
-#include "fs/files/rows.h"
+/* What follows from a file's row: its sources, its columns, and its part of a profile. */
+#include "profilefs/files/files.h"
 
-#include <errno.h>
 #include <string.h>
 
-#define FILE_NUMBERS 256
-#define SMALL_FILE_SIZE 4096
-
-static const struct file *numbered[FILE_NUMBERS];
-static source_set sources_by_number[FILE_NUMBERS];
-
-static source_set field_sources(const struct field *fields, size_t count, const char *name)
+enum directory directory_of(enum subject_kind kind)
 {
-    source_set sources = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(fields[i].file, name) == 0)
-            sources |= fields[i].source;
-    }
-    return sources;
-}
-
-__attribute__((constructor)) static void index_rows(void)
-{
-    const struct file *lists[] = {figure_files, table_files, document_files, request_files};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (const struct file *file = lists[i]; file->name; file++) {
-            numbered[file->number] = file;
-            sources_by_number[file->number] =
-                file->sources | field_sources(figure_fields, FIGURE_COUNT, file->name) |
-                field_sources(text_fields, TEXT_COUNT, file->name);
-        }
-    }
-}
-
-const struct file *files_by_number(unsigned number)
-{
-    return number < FILE_NUMBERS ? numbered[number] : NULL;
-}
-
-const struct file *files_next(unsigned directories, unsigned after)
-{
-    for (size_t number = (size_t)after + 1; number < FILE_NUMBERS; number++) {
-        if (numbered[number] && (numbered[number]->directories & directories))
-            return numbered[number];
-    }
-    return NULL;
-}
-
-const struct file *files_find(unsigned directories, const char *name)
-{
-    const struct file *file = files_next(directories, 0);
-    while (file && strcmp(file->name, name) != 0)
-        file = files_next(directories, file->number);
-    return file;
+    static const enum directory directories[] = {
+        [SUBJECT_CONTAINER] = IN_CONTAINER,
+        [SUBJECT_TASK] = IN_TASK,
+        [SUBJECT_NODE] = IN_NODE,
+        [SUBJECT_EXITED] = IN_CONTAINER,
+        [SUBJECT_JOB] = IN_JOB,
+        [SUBJECT_CLUSTER] = IN_CLUSTER,
+        [SUBJECT_REQUEST] = IN_REQUEST,
+    };
+    return directories[kind];
 }
 
 source_set file_sources(const struct file *file)
 {
-    return sources_by_number[file->number];
-}
-
-int file_emit(const struct file *file, const struct profile *profile, enum syntax syntax,
-              struct buffer *out)
-{
-    size_t start = out->length;
-    struct writer writer;
-    writer_begin(&writer, file, syntax, out);
-    bool measured = (profile->tables & file->table) == file->table;
-    int result = measured ? file->emit(file, profile, &writer) : -ENODATA;
-    writer_end(&writer);
-    if (result != -ENODATA)
-        return result;
-
-    if (syntax == SYNTAX_JSON) {
-        out->length = start;
-        buffer_puts(out, "null");
-        return 0;
+    source_set sources = sources_listed(file->sources);
+    if (file->table)
+        sources_add(&sources, file->table->source);
+    for (size_t i = 0; i < TEXT_COUNT; i++) {
+        if (text_fields[i].file == file->number)
+            sources_add(&sources, text_fields[i].source);
     }
-    /* An empty keyed file and a bare header claim nothing, and do not trip `cp -r`. */
-    return file->form == FORM_VALUE ? -ENODATA : 0;
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].file == file->number)
+            sources_add(&sources, figure_fields[i].source);
+    }
+    return sources;
 }
 
-static int render_from_profile(const struct file *file, const struct file_request *request,
-                               struct buffer *out)
+void file_columns(const struct file *file, struct file_columns *columns)
 {
-    CLEANUP(profile_free) struct profile profile;
-    int result = model_profile(request->subject, file_sources(file), request->view, &profile);
-    if (result < 0)
-        return result;
-    if (file->emit)
-        return file_emit(file, &profile, SYNTAX_PLAIN, out);
-    file->draw(&profile, out);
-    return 0;
+    struct column *next = columns->items;
+    if (file->show) {
+        TEXT_COPY(columns->names, file->show);
+        char *rest = columns->names;
+        do {
+            char *name = strsep(&rest, ",");
+            const char *title = strsep(&name, "=");
+            *next = *column_named(file->table, name ?: title);
+            next++->name = title;
+        } while (rest);
+    } else if (file->columns) {
+        COLUMN_EACH(column, file)
+            *next++ = *column;
+    } else if (file->form == FORM_TABLE) {
+        COLUMN_EACH(column, file->table) {
+            if (column->type != TYPE_USER)
+                *next++ = *column;
+        }
+    }
+    next->name = NULL;
 }
 
-int files_render(const struct file *file, const struct file_request *request, struct buffer *out)
+bool file_is_measured(const struct file *file, const struct profile *profile)
 {
-    size_t start = out->length;
-    int result =
-        file->render ? file->render(file, request, out) : render_from_profile(file, request, out);
-    if (result < 0)
-        return result;
-    if (out->failed)
-        return -ENOMEM;
-    return file->small && out->length - start > SMALL_FILE_SIZE ? -EOVERFLOW : 0;
+    if (file->table)
+        return profile->measured[file->table->id];
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].file == file->number && !isnan(profile->figures.of[i]))
+            return true;
+    }
+    for (size_t i = 0; i < TEXT_COUNT; i++) {
+        if (text_fields[i].file == file->number && profile->texts[i])
+            return true;
+    }
+    return false;
+}
+
+void file_remove_from(const struct file *file, struct profile *profile)
+{
+    if (file->table)
+        profile_clear_table(profile, file->table);
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].file == file->number)
+            profile->figures.of[i] = UNMEASURED;
+    }
+    for (enum text i = 0; i < TEXT_COUNT; i++) {
+        if (text_fields[i].file == file->number)
+            profile_set_text(profile, i, NULL);
+    }
 }

@@ -1,19 +1,20 @@
-/* What metrics.prom holds. man/profilefs-metrics.7 lists the same. */
 #include "fs/files/metric_rows.h"
+
+#include <string.h>
+
+#include "profilefs/base/scan.h"
 
 #define SECONDS_DECIMALS 6
 
 static void emit_figures(struct samples *samples, const struct profile *profile)
 {
-    const struct metric *metric = samples->metric;
-    for (size_t i = 0; i < COUNT_OF(metric->figures); i++) {
-        if (i > 0 && !metric->figures[i].label_value)
-            break;
-        double value = profile->figures.of[metric->figures[i].figure];
-        if (!isfinite(value))
+    for (enum figure i = samples->family->first; i <= samples->family->last; i++) {
+        const struct metric *metric = &figure_fields[i].metric;
+        double value = profile->figures.of[i];
+        if (!metric->name || !isfinite(value) || strcmp(metric->name, samples->family->name) != 0)
             continue;
         sample_begin(samples, "");
-        sample_label(samples, metric->label, metric->figures[i].label_value, 0);
+        sample_label(samples, metric->label.name, metric->label.value, 0);
         sample_end(samples, value / metric->per_unit, SECONDS_DECIMALS);
     }
 }
@@ -45,7 +46,7 @@ static void emit_sum_and_count(struct samples *samples, const char *name, double
     sample_end(samples, round(count), 0);
 }
 
-static void emit_waits(struct samples *samples, const struct profile *profile)
+static void emit_wait_buckets(struct samples *samples, const struct profile *profile)
 {
     /* Powers of two in nanoseconds are ends of our own buckets, so these counts are exact. */
     static const struct {
@@ -57,7 +58,7 @@ static void emit_waits(struct samples *samples, const struct profile *profile)
         {25, "0.033554432"}, {26, "0.067108864"}, {27, "0.134217728"}, {28, "0.268435456"},
         {30, "1.073741824"}, {64, "+Inf"},
     };
-    if (!(profile->tables & TABLE_WAITS))
+    if (!profile->measured[TABLE_WAITS])
         return;
 
     const struct histogram *waits = &profile->total_waits;
@@ -80,21 +81,26 @@ static void emit_labelled(struct samples *samples, const char *label_value, doub
     if (!isfinite(value))
         return;
     sample_begin(samples, "");
-    sample_label(samples, samples->metric->label, label_value, ESCAPE_BACKSLASH);
+    sample_label(samples, samples->family->label, label_value, ESCAPE_BACKSLASH);
     sample_end(samples, value, decimals);
 }
 
 static void emit_states(struct samples *samples, const struct profile *profile)
 {
-    for (size_t state = 0; (profile->tables & TABLE_BLOCKED) && state < STATE_COUNT; state++)
+    for (size_t state = 0; profile->measured[TABLE_BLOCKED] && state < STATE_COUNT; state++)
         emit_labelled(samples, thread_state_names[state], profile->blocked.total_ms[state] / 1e3,
                       SECONDS_DECIMALS);
 }
 
-static void emit_findings(struct samples *samples, const struct profile *profile)
+static void emit_column(struct samples *samples, const struct profile *profile)
 {
-    LIST_EACH(finding, &profile->findings)
-        emit_labelled(samples, finding->rule, finding->severity, 2);
+    const struct table *table = samples->family->table;
+    const struct column *column = samples->family->column;
+    const struct column *key = column_with_role(table, IDENTIFIES);
+    double per_unit = column->metric.per_unit;
+    ROW_EACH(row, table, profile_rows(profile, table))
+        emit_labelled(samples, row + key->offset, cell_number(column, row) / per_unit,
+                      per_unit == 1 ? column->decimals : SECONDS_DECIMALS);
 }
 
 static void emit_counters_of(struct samples *samples, const struct profile *profile,
@@ -139,66 +145,64 @@ static void emit_timers(struct samples *samples, const struct profile *profile)
     }
 }
 
-/* clang-format off */
-#define MS 1e3
-#define US 1e6
-#define ONE(id, units) emit_figures, (units), NULL, {{NULL, FIGURE_##id}}
-#define EACH(label, units, ...) emit_figures, (units), (label), {__VA_ARGS__}
-
-const struct metric metrics[] = {
-    {"info", "gauge", "What it is, in labels; always 1.", .emit = emit_info},
-    {"uptime_seconds", "gauge", "Time since it last started.", ONE(UPTIME, MS)},
-    {"restarts_total", "counter", "Starts after the first.", ONE(RESTARTS, 1)},
-    {"diagnosis_severity", "gauge", "Severity of each finding, from 0 to 1.",
-     .emit = emit_findings, .label = "rule"},
-
-    {"latency_seconds", "histogram", "Waits from runnable to running.", .emit = emit_waits},
-    {"latency_p99_seconds", "gauge", "Recent 99th percentile of the wait for a CPU.",
-     ONE(LATENCY, MS)},
-    {"queue_size", "gauge", "Threads that are runnable but not on a CPU.", ONE(QUEUE_SIZE, 1)},
-    {"thread_seconds_total", "counter", "Time that its threads spent in each state.",
-     .emit = emit_states, .label = "state"},
-
-    {"cpu_usage_seconds_total", "counter", "CPU time.", ONE(CPU_USAGE_US, US)},
-    {"cpu_mode_seconds_total", "counter", "CPU time in user mode and in the kernel.",
-     EACH("mode", US, {"user", FIGURE_CPU_USER_US}, {"system", FIGURE_CPU_SYSTEM_US})},
-    {"cpu_limit_cpus", "gauge", "Its quota in CPUs, effective over ancestors.", ONE(CPU_LIMIT, 1)},
-    {"cpu_periods_total", "counter", "Quota periods in which it ran.", ONE(CPU_PERIODS, 1)},
-    {"cpu_throttled_periods_total", "counter", "Periods in which its quota ran out.",
-     ONE(CPU_THROTTLED_PERIODS, 1)},
-    {"cpu_throttled_seconds_total", "counter", "Time throttled, summed over CPUs.",
-     ONE(CPU_THROTTLED_US, US)},
-
-    {"memory_working_set_bytes", "gauge", "Memory in use, as memory_mb has it.",
-     ONE(MEMORY_WORKING_SET_BYTES, 1)},
-    {"memory_usage_bytes", "gauge", "All memory charged to it.", ONE(MEMORY_USAGE_BYTES, 1)},
-    {"memory_anon_bytes", "gauge", "Anonymous memory.", ONE(MEMORY_ANON_BYTES, 1)},
-    {"memory_swap_bytes", "gauge", "Swap in use.", ONE(MEMORY_SWAP_BYTES, 1)},
-    {"memory_limit_bytes", "gauge", "Its memory limit, effective over ancestors.",
-     ONE(MEMORY_LIMIT_BYTES, 1)},
-    {"memory_major_faults_total", "counter", "Page faults that needed I/O.",
-     ONE(MEMORY_MAJOR_FAULTS, 1)},
-    {"memory_oom_kills_total", "counter", "Processes killed for lack of memory.",
-     ONE(MEMORY_OOM_KILLS, 1)},
-
-    {"io_bytes_total", "counter", "Bytes read from and written to block devices.",
-     EACH("direction", 1, {"read", FIGURE_IO_READ_BYTES}, {"write", FIGURE_IO_WRITE_BYTES})},
-    {"io_operations_total", "counter", "Block reads and writes.",
-     EACH("direction", 1, {"read", FIGURE_IO_READ_OPS}, {"write", FIGURE_IO_WRITE_OPS})},
-    {"network_bytes_total", "counter", "Traffic of its network namespace.",
-     EACH("direction", 1, {"receive", FIGURE_NET_RX_BYTES}, {"transmit", FIGURE_NET_TX_BYTES})},
-    {"network_drops_total", "counter", "Packets dropped in its network namespace.",
-     EACH("direction", 1, {"receive", FIGURE_NET_RX_DROPS}, {"transmit", FIGURE_NET_TX_DROPS})},
-    {"pressure_some_seconds_total", "counter", "Time in which a thread waited for the resource.",
-     EACH("resource", US, {"cpu", FIGURE_CPU_SOME_US}, {"io", FIGURE_IO_SOME_US},
-          {"memory", FIGURE_MEMORY_SOME_US})},
-
-    {"statsd_total", "counter", "The application's StatsD counters.",
-     .emit = emit_totals, .label = "name"},
-    {"statsd_value", "gauge", "The application's StatsD gauges.",
-     .emit = emit_gauges, .label = "name"},
-    {"statsd_timer_seconds", "summary", "The application's StatsD timers.", .emit = emit_timers},
-    {0},
+/* Those that are more than a figure or a column. */
+static const struct family composed[] = {
+    {"info", "gauge", "What it is, in labels; always 1.", NULL, SOURCE_INFO, .emit = emit_info},
+    {"latency_seconds", "histogram", "Waits from runnable to running.", NULL, SOURCE_LATENCY,
+     .emit = emit_wait_buckets},
+    {"thread_seconds_total", "counter", "Time that its threads spent in each state.", "state",
+     SOURCE_BLOCKED, .emit = emit_states},
+    {"statsd_total", "counter", "The application's StatsD counters.", "name", SOURCE_COUNTERS,
+     .emit = emit_totals},
+    {"statsd_value", "gauge", "The application's StatsD gauges.", "name", SOURCE_COUNTERS,
+     .emit = emit_gauges},
+    {"statsd_timer_seconds", "summary", "The application's StatsD timers.", NULL, SOURCE_COUNTERS,
+     .emit = emit_timers},
 };
-/* clang-format on */
-_Static_assert(COUNT_OF(metrics) <= METRICS_MAX, "an exposition has too few buffers");
+
+/* Adds the family, or extends the one that has its name. False without memory. */
+static bool add_family(family_list *families, const struct metric *metric, struct family family)
+{
+    LIST_EACH(earlier, families) {
+        if (strcmp(earlier->name, metric->name) == 0) {
+            earlier->last = family.last;
+            return true;
+        }
+    }
+    struct slice name = slice_of(metric->name);
+    family.name = metric->name;
+    family.type = family.type ?: slice_drop_suffix(&name, "_total") ? "counter" : "gauge";
+    family.help = metric->help;
+    return LIST_APPEND(families, family) == 0;
+}
+
+int families_list(family_list *families)
+{
+    bool added = true;
+    for (const struct family *family = composed; family < composed + COUNT_OF(composed); family++)
+        added &=
+            add_family(families, &(struct metric){family->name, .help = family->help}, *family);
+    for (enum figure i = 0; i < FIGURE_COUNT; i++) {
+        const struct field *field = &figure_fields[i];
+        if (field->metric.name)
+            added &= add_family(families, &field->metric,
+                                (struct family){.label = field->metric.label.name,
+                                                field->source,
+                                                emit_figures,
+                                                .first = i,
+                                                .last = i});
+    }
+    TABLE_EACH(table) {
+        COLUMN_EACH(column, table) {
+            if (column->metric.name)
+                added &=
+                    add_family(families, &column->metric,
+                               (struct family){.label = column_with_role(table, IDENTIFIES)->name,
+                                               table->source,
+                                               emit_column,
+                                               .table = table,
+                                               .column = column});
+        }
+    }
+    return added ? 0 : -ENOMEM;
+}

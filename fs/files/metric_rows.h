@@ -1,34 +1,33 @@
-/* The metrics of metrics.prom: one row each, and the functions that give their samples. */
+/* The metric families of metrics.prom, and the functions that give their samples. */
 #pragma once
 
-#include "fs/files/rows.h"
+#include "fs/files/formats.h"
 
-/* Where one subject's samples of one metric go. */
+/* Where one subject's samples of one family go. */
 struct samples {
     struct buffer *out;
     const char *prefix;
-    const struct metric *metric;
+    const struct family *family;
     const struct buffer *subject; /* its label, ready to copy; empty for the node */
     bool labelled;                /* the sample being written has a label so far */
 };
 
-struct metric {
+struct family {
     const char *name; /* after the prefix */
     const char *type;
     const char *help;
+    const char *label;
+    enum source source;
     void (*emit)(struct samples *samples, const struct profile *profile);
 
-    /* For a metric that is made of figures: one, or one for each value of `label`. */
-    double per_unit; /* how many of the figure's units make a base unit */
-    const char *label;
-    struct {
-        const char *label_value;
-        enum figure figure;
-    } figures[3];
+    /* What it is made of, if it comes from a declaration: a run of figures, or a column. */
+    enum figure first, last;
+    const struct table *table;
+    const struct column *column;
 };
+typedef LIST_OF(struct family) family_list;
 
-#define METRICS_MAX 48
-extern const struct metric metrics[]; /* ends with a row of zeroes */
+int families_list(family_list *families);
 
 /* A sample is begun, given its labels, and ended with a finite value. */
 void sample_begin(struct samples *samples, const char *suffix);

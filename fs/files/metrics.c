@@ -1,8 +1,6 @@
 /* metrics.prom. */
 #include "fs/files/metrics.h"
 
-#include <errno.h>
-
 #include "fs/files/metric_rows.h"
 
 enum {
@@ -13,14 +11,15 @@ enum {
 static const char *const prefixes[SCOPES] = {"profilefs_node_", "profilefs_"};
 
 struct exposition {
-    struct buffer families[SCOPES][METRICS_MAX];
+    family_list families;
     struct buffer subject;
+    struct buffer samples[][SCOPES]; /* for each family */
 };
 
 void sample_begin(struct samples *samples, const char *suffix)
 {
     buffer_puts(samples->out, samples->prefix);
-    buffer_puts(samples->out, samples->metric->name);
+    buffer_puts(samples->out, samples->family->name);
     buffer_puts(samples->out, suffix);
     buffer_append(samples->out, samples->subject->data, samples->subject->length);
     samples->labelled = samples->subject->length > 0;
@@ -48,7 +47,15 @@ void sample_end(struct samples *samples, double value, int decimals)
 
 struct exposition *exposition_new(void)
 {
-    return calloc(1, sizeof(struct exposition));
+    family_list families = {0};
+    struct exposition *exposition = NULL;
+    if (families_list(&families) == 0)
+        exposition = calloc(1, sizeof(*exposition) + families.count * sizeof(*exposition->samples));
+    if (exposition)
+        exposition->families = families;
+    else
+        LIST_FREE(&families);
+    return exposition;
 }
 
 void exposition_add(struct exposition *exposition, const char *container,
@@ -60,24 +67,25 @@ void exposition_add(struct exposition *exposition, const char *container,
         buffer_puts(&exposition->subject, "{container=");
         put_label_value(&exposition->subject, container, 0);
     }
-    for (size_t i = 0; metrics[i].name; i++) {
-        struct samples samples = {.out = &exposition->families[scope][i],
-                                  .prefix = prefixes[scope],
-                                  .metric = &metrics[i],
-                                  .subject = &exposition->subject};
-        metrics[i].emit(&samples, profile);
+    LIST_EACH(family, &exposition->families) {
+        struct samples samples = {
+            .out = &exposition->samples[family - exposition->families.items][scope],
+            .prefix = prefixes[scope],
+            .family = family,
+            .subject = &exposition->subject};
+        family->emit(&samples, profile);
     }
 }
 
-static void put_family(struct buffer *out, const char *prefix, const struct metric *metric,
-                       const struct buffer *family)
+static void put_family(struct buffer *out, const char *prefix, const struct family *family,
+                       const struct buffer *samples)
 {
-    out->failed |= family->failed;
-    if (family->length == 0)
+    out->failed |= samples->failed;
+    if (samples->length == 0)
         return;
-    buffer_printf(out, "# HELP %s%s %s\n# TYPE %s%s %s\n", prefix, metric->name, metric->help,
-                  prefix, metric->name, metric->type);
-    buffer_append(out, family->data, family->length);
+    buffer_printf(out, "# HELP %s%s %s\n# TYPE %s%s %s\n", prefix, family->name, family->help,
+                  prefix, family->name, family->type);
+    buffer_append(out, samples->data, samples->length);
 }
 
 void exposition_finish(struct exposition *exposition, struct buffer *out)
@@ -86,50 +94,65 @@ void exposition_finish(struct exposition *exposition, struct buffer *out)
                      "# TYPE profilefs_build_info gauge\n"
                      "profilefs_build_info{version=\"" PROFILEFS_VERSION "\"} 1\n");
     for (size_t scope = 0; scope < SCOPES; scope++) {
-        for (size_t i = 0; metrics[i].name; i++) {
-            put_family(out, prefixes[scope], &metrics[i], &exposition->families[scope][i]);
-            buffer_free(&exposition->families[scope][i]);
+        for (size_t i = 0; i < exposition->families.count; i++) {
+            put_family(out, prefixes[scope], &exposition->families.items[i],
+                       &exposition->samples[i][scope]);
+            buffer_free(&exposition->samples[i][scope]);
         }
     }
+    LIST_FREE(&exposition->families);
     out->failed |= exposition->subject.failed;
     buffer_free(&exposition->subject);
     free(exposition);
 }
 
+struct scrape {
+    const struct file_request *request;
+    struct exposition *exposition;
+};
+
 /* Finding a quota takes a walk up the cgroups, so it is done only where one has been in force. */
-static double find_cpu_limit(const struct subject *subject, const struct profile *profile)
+static double find_cpu_limit(const struct file_request *request, const struct subject *subject,
+                             const struct profile *profile)
 {
     if (!(profile->figures.of[FIGURE_CPU_PERIODS] > 0))
         return UNMEASURED;
     CLEANUP(profile_free) struct profile processor;
-    int result = model_profile(subject, SOURCE_PROCESSOR, NULL, &processor);
+    int result = model_profile(request->model, subject, SOURCES(SOURCE_PROCESSOR), request->view,
+                               &processor);
     return result == 0 ? processor.figures.of[FIGURE_CPU_LIMIT] : UNMEASURED;
 }
 
 static int add_container(const struct subject *subject, const struct profile *profile,
-                         void *exposition)
+                         void *context)
 {
+    const struct scrape *scrape = context;
     struct profile shown = *profile;
-    shown.figures.of[FIGURE_CPU_LIMIT] = find_cpu_limit(subject, profile);
-    exposition_add(exposition, subject->name, &shown);
+    shown.figures.of[FIGURE_CPU_LIMIT] = find_cpu_limit(scrape->request, subject, profile);
+    exposition_add(scrape->exposition, subject->name, &shown);
     return 0;
 }
 
 int render_metrics(const struct file *file, const struct file_request *request, struct buffer *out)
 {
-    /* A container's pressure would cost three more reads, and says less than its threads' states.
-     */
-    CLEANUP(profile_free) struct profile node;
-    int result =
-        model_profile(request->subject, file->sources | SOURCE_PRESSURE, request->view, &node);
-    if (result < 0)
-        return result;
-    struct exposition *exposition = exposition_new();
-    if (!exposition)
+    (void)file;
+    struct scrape scrape = {request, exposition_new()};
+    if (!scrape.exposition)
         return -ENOMEM;
+    source_set sources = {0};
+    LIST_EACH(family, &scrape.exposition->families)
+        sources_add(&sources, family->source);
+    sources = sources_without(sources_at_once(sources), SOURCES(SOURCE_PROCESSOR));
 
-    exposition_add(exposition, NULL, &node);
-    result = model_each_container(file->sources, request->view, add_container, exposition);
-    exposition_finish(exposition, out);
+    CLEANUP(profile_free) struct profile node;
+    int result = model_profile(request->model, request->subject, sources, request->view, &node);
+    exposition_add(scrape.exposition, NULL, &node);
+
+    /* A container's pressure would cost three more reads, and says less than `blocked`. */
+    sources = sources_without(sources, SOURCES(SOURCE_PRESSURE));
+    if (result == 0)
+        result =
+            model_each_container(request->model, sources, request->view, add_container, &scrape);
+    exposition_finish(scrape.exposition, out);
     return result;
 }

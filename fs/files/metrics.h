@@ -1,7 +1,7 @@
 /* Prometheus's text format. A family's samples must stand together, so each has its own buffer. */
 #pragma once
 
-#include "profilefs/files.h"
+#include "profilefs/files/files.h"
 
 struct exposition;
 
@@ -15,4 +15,4 @@ void exposition_add(struct exposition *exposition, const char *container,
 /* Appends it, and frees it. */
 void exposition_finish(struct exposition *exposition, struct buffer *out);
 
-int render_metrics(const struct file *file, const struct file_request *request, struct buffer *out);
+file_renderer render_metrics;

@@ -29,18 +29,11 @@ static struct human human_mb(double megabytes)
 }
 
 const struct series all_series[SERIES_COUNT] = {
-    [SERIES_CPU] = {"cpu", offsetof(struct history_row, cpu_percent), human_percent},
-    [SERIES_LATENCY] = {"latency", offsetof(struct history_row, latency), human_ms},
-    [SERIES_QUEUE] = {"queue", offsetof(struct history_row, queue_size), human_count},
-    [SERIES_MEMORY] = {"memory", offsetof(struct history_row, memory_mb), human_mb},
+    [SERIES_CPU] = {"cpu", RECORDED_CPU_PERCENT, human_percent},
+    [SERIES_LATENCY] = {"latency", RECORDED_LATENCY, human_ms},
+    [SERIES_QUEUE] = {"queue", RECORDED_QUEUE_SIZE, human_count},
+    [SERIES_MEMORY] = {"memory", RECORDED_MEMORY_MB, human_mb},
 };
-
-double series_value(const struct series *series, const struct history_row *row)
-{
-    float value;
-    memcpy(&value, (const char *)row + series->offset, sizeof(value));
-    return value;
-}
 
 /* Adds a phrase to a list that is separated by commas. */
 PRINTF_LIKE(3, 4) static void add_phrase(char *list, size_t size, const char *format, ...)
@@ -181,7 +174,7 @@ static void add_final_headlines(const struct profile *profile, struct overview *
 
     const struct histogram *waits = &profile->total_waits;
     double p99_ms = histogram_quantile_ns(waits, 0.99) / NS_PER_MS;
-    add_latency(overview, profile->tables & TABLE_WAITS ? fmax(p99_ms, 0) : UNMEASURED,
+    add_latency(overview, profile->measured[TABLE_WAITS] ? fmax(p99_ms, 0) : UNMEASURED,
                 histogram_quantile_ns(waits, 0.5) / NS_PER_MS);
     add_memory(profile, overview, figures[FIGURE_MEMORY_PEAK_BYTES], "peak");
 }
@@ -198,11 +191,9 @@ static void add_disk(const double *figures, struct overview *overview)
 
 #define ALL_STATES ((1U << STATE_COUNT) - 1)
 #define ACTIVE_STATES                                                                              \
-    (1U << STATE_RUNNING | 1U << STATE_QUEUE_SELF | 1U << STATE_QUEUE_OTHER |                      \
-     1U << STATE_THROTTLED | 1U << STATE_DISK | 1U << STATE_MEMORY)
+    (STATE_BIT(RUNNING) | QUEUE_STATES | STATE_BIT(THROTTLED) | STATE_BIT(DISK) | STATE_BIT(MEMORY))
 
-/* The states worth comparing. A node's idle threads, or a run's waiting shells, would swamp them.
- */
+/* The states to compare. A node's idle threads or a run's waiting shells would swamp the rest. */
 static unsigned choose_states(const struct profile *profile, struct overview *overview)
 {
     if (isnan(profile->blocked.total_ms[STATE_DISK])) {
@@ -246,7 +237,7 @@ static const char *meaning_of(const struct blocked_times *times, enum thread_sta
 static void add_shares(const struct profile *profile, struct overview *overview)
 {
     const struct blocked_times *times = &profile->blocked;
-    if (!(profile->tables & TABLE_BLOCKED)) {
+    if (!profile->measured[TABLE_BLOCKED]) {
         ADD_PHRASE(overview->missing, "where the time went");
         return;
     }
@@ -303,6 +294,6 @@ void overview_make(const struct profile *profile, struct overview *overview)
     const char *source = profile->texts[TEXT_LATENCY_SOURCE];
     if (source && strcmp(source, "bpf") != 0)
         ADD_PHRASE(overview->missing, "single waits (latency is an estimate)");
-    if (!(profile->tables & TABLE_FINDINGS))
+    if (!profile->measured[TABLE_FINDINGS])
         ADD_PHRASE(overview->missing, "the diagnosis");
 }

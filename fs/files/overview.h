@@ -2,17 +2,17 @@
 #pragma once
 
 #include "fs/files/units.h"
-#include "profilefs/profile.h"
+#include "profilefs/schema/profile.h"
 
 #define OVERVIEW_SOURCES                                                                           \
-    (SOURCE_INFO | SOURCE_UPTIME | SOURCE_MEMORY_MB | SOURCE_MEMORY | SOURCE_CPU | SOURCE_IO |     \
-     SOURCE_PROCESSOR | SOURCE_LATENCY | SOURCE_QUEUE | SOURCE_BLOCKED | SOURCE_NEIGHBORS |        \
-     SOURCE_REPLAY | SOURCE_RESTARTS | SOURCE_MEMBERS | SOURCE_DIAGNOSIS)
+    SOURCE_INFO, SOURCE_UPTIME, SOURCE_MEMORY_MB, SOURCE_MEMORY, SOURCE_CPU, SOURCE_IO,            \
+        SOURCE_PROCESSOR, SOURCE_LATENCY, SOURCE_QUEUE, SOURCE_BLOCKED, SOURCE_NEIGHBORS,          \
+        SOURCE_REPLAY, SOURCE_RESTARTS, SOURCE_MEMBERS, SOURCE_DIAGNOSIS
 
 /* A column of `history`. */
 struct series {
     const char *label;
-    size_t offset; /* in struct history_row */
+    enum recorded column;
     struct human (*human)(double value);
 };
 enum {
@@ -23,7 +23,6 @@ enum {
     SERIES_COUNT
 };
 extern const struct series all_series[SERIES_COUNT];
-double series_value(const struct series *series, const struct history_row *row);
 
 struct headline {
     const char *label;

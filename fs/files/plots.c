@@ -99,7 +99,7 @@ static void trace_rows(struct trace *trace, const struct history_row *rows, size
 
     double previous = UNMEASURED;
     for (const struct history_row *row = rows; row < rows + count; row++) {
-        double value = series_value(series, row);
+        double value = row->values[series->column];
         int x = along((row->time - trace->start) / trace->span, HISTORY_WIDTH);
         if (isfinite(value)) {
             if (isnan(trace->peaks[x]))

@@ -1,5 +1,5 @@
 /* README: the tree, then every file's line of help, two to a line where they fit. */
-#include "fs/files/rows.h"
+#include "fs/files/formats.h"
 
 #include <string.h>
 
@@ -39,8 +39,7 @@ static void put_section(const char *title, unsigned directories, unsigned *done,
 {
     size_t column = 0;
     buffer_printf(out, "\n%s\n", title);
-    for (const struct file *file = files_next(directories, 0); file;
-         file = files_next(directories, file->number)) {
+    FILE_EACH(file, directories) {
         if (files_find(directories, file->name) == file && !files_find(*done, file->name))
             column = put_entry(file, column, out);
     }

@@ -1,6 +1,6 @@
 /* report.html: one page that needs no script and fetches nothing. */
+#include "fs/files/formats.h"
 #include "fs/files/plots.h"
-#include "fs/files/rows.h"
 
 #define HOUR_SECONDS 3600
 #define ROWS_SHOWN 25
@@ -79,7 +79,7 @@ static void open_section(struct buffer *out, const char *title, const char *note
 
 static void put_findings(const struct profile *profile, struct buffer *out)
 {
-    if (!(profile->tables & TABLE_FINDINGS))
+    if (!profile->measured[TABLE_FINDINGS])
         return;
     open_section(out, "Diagnosis", "");
     LIST_EACH(finding, &profile->findings) {
@@ -157,14 +157,14 @@ static void put_file(const struct profile *profile, const char *name, const char
                      struct buffer *out)
 {
     const struct file *file = files_find(directory_of(profile->kind), name);
-    if (!file || (profile->tables & file->table) != file->table)
+    if (!file || !file_is_measured(file, profile))
         return;
 
     CLEANUP(buffer_free) struct buffer table = {0};
     struct writer writer;
     writer_begin(&writer, file, SYNTAX_HTML, &table);
     writer.most_items = ROWS_SHOWN;
-    file->emit(file, profile, &writer);
+    emit_values(file, profile, &writer);
     writer_end(&writer);
     out->failed |= table.failed;
     if (writer.items == 0)

@@ -1,6 +1,5 @@
 /* A trace as an OTLP/JSON export request: IDs in hex, 64-bit numbers as strings, enums as numbers.
  */
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

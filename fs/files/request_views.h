@@ -1,13 +1,11 @@
 /* The documents about one request. Each takes an arranged trace. */
 #pragma once
 
-#include "profilefs/spans.h"
+#include "profilefs/analysis/spans.h"
 
 /* `partial` says that other nodes may have more spans. */
 int draw_waterfall(const span_rows *rows, bool partial, struct buffer *out);
 int draw_otlp(const span_rows *rows, struct buffer *out);
-
-#define STATE_BIT(state) (1U << STATE_##state)
 
 /* The sum of some states; unmeasured unless all are known. */
 double span_states_ms(const struct span *span, unsigned states);

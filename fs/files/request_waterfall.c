@@ -16,7 +16,7 @@ static const struct activity {
     const char *name;
     unsigned states;
 } activities[] = {
-    {"running", STATE_BIT(RUNNING)},     {"queue", STATE_BIT(QUEUE_SELF) | STATE_BIT(QUEUE_OTHER)},
+    {"running", STATE_BIT(RUNNING)},     {"queue", QUEUE_STATES},
     {"throttled", STATE_BIT(THROTTLED)}, {"disk", STATE_BIT(DISK)},
     {"network", STATE_BIT(NETWORK)},     {"memory", STATE_BIT(MEMORY)},
     {"lock", STATE_BIT(LOCK)},           {"pipe", STATE_BIT(PIPE)},

@@ -1,6 +1,6 @@
 /* `summary`: one screen of 80 columns. */
+#include "fs/files/formats.h"
 #include "fs/files/overview.h"
-#include "fs/files/rows.h"
 
 #include <string.h>
 
@@ -19,7 +19,7 @@ static void put_title(const struct profile *profile, const struct overview *over
     size_t room = WIDTH;
     if (name) {
         size_t wanted = text_width(overview->description) + 2;
-        unsigned escapes = text_is_name(profile, TEXT_NAME) ? 0 : ESCAPE_BACKSLASH;
+        unsigned escapes = profile->kind == SUBJECT_TASK ? ESCAPE_BACKSLASH : 0;
         room -= put_fitted(out, name, escapes, wanted < 60 ? WIDTH - wanted : 20) + 2;
         buffer_puts(out, ": ");
     }
@@ -35,13 +35,13 @@ static void put_sparkline(const history_rows *history, const struct series *seri
     size_t first = history->count > SPARK_WIDTH ? history->count - SPARK_WIDTH : 0;
     double peak = UNMEASURED;
     for (size_t i = first; i < history->count; i++)
-        peak = fmax(peak, series_value(series, &history->items[i]));
+        peak = fmax(peak, history->items[i].values[series->column]);
     if (!isfinite(peak))
         return;
 
     put_repeated(out, " ", 1 + SPARK_WIDTH - (history->count - first));
     for (size_t i = first; i < history->count; i++) {
-        double value = series_value(series, &history->items[i]);
+        double value = history->items[i].values[series->column];
         size_t level = value > 0 ? (size_t)round(7 * value / peak) : 0;
         buffer_puts(out, isnan(value) ? " " : levels[level]);
     }
@@ -139,17 +139,16 @@ static void put_spread(const struct profile *profile, struct buffer *out)
         for (size_t i = 0; i < SERIES_COUNT; i++) {
             if (!spread_metrics[i] || strcmp(row->metric, spread_metrics[i]) != 0)
                 continue;
-            buffer_printf(out, "  %-16s", all_series[i].label);
-            for (size_t decile = 0; decile <= 10; decile += 5)
-                buffer_printf(out, " %9.9s", all_series[i].human(row->deciles[decile]).text);
-            buffer_puts(out, "\n");
+            struct human (*human)(double) = all_series[i].human;
+            buffer_printf(out, "  %-16s %9.9s %9.9s %9.9s\n", all_series[i].label,
+                          human(row->min).text, human(row->p50).text, human(row->max).text);
         }
     }
 }
 
 static void put_findings(const struct profile *profile, struct buffer *out)
 {
-    if (!(profile->tables & TABLE_FINDINGS))
+    if (!profile->measured[TABLE_FINDINGS])
         return;
     size_t count = profile->findings.count;
     buffer_puts(out, count ? "\nDiagnosis\n" : "\nDiagnosis: ok, " NOTHING_WRONG "\n");

@@ -4,11 +4,9 @@
 #include <string.h>
 #include <time.h>
 
-#define LAST_SECOND_OF_9999 253402300799.0
-
 static size_t format_time(char text[static NUMBER_SIZE], double seconds)
 {
-    time_t whole = (time_t)fmin(fmax(seconds, 0), LAST_SECOND_OF_9999);
+    time_t whole = (time_t)fmin(fmax(seconds, 0), POINT_IN_TIME_MAX);
     struct tm parts;
     gmtime_r(&whole, &parts);
     return strftime(text, NUMBER_SIZE, "%Y-%m-%dT%H:%M:%SZ", &parts);
@@ -16,11 +14,7 @@ static size_t format_time(char text[static NUMBER_SIZE], double seconds)
 
 static size_t format_significant(char text[static NUMBER_SIZE], double value)
 {
-    snprintf(text, NUMBER_SIZE, "%.15g", value);
-    char *comma = strchr(text, ',');
-    if (comma)
-        *comma = '.';
-    return strlen(text);
+    return (size_t)snprintf(text, NUMBER_SIZE, "%.15g", value);
 }
 
 size_t format_number(char text[static NUMBER_SIZE], double value, int decimals)

@@ -1,7 +1,7 @@
-/* Numbers and untrusted text, as each format wants them. Nothing here depends on the locale. */
+/* Numbers and untrusted text, as each format wants them. */
 #pragma once
 
-#include "profilefs/figures.h"
+#include "profilefs/schema/figures.h"
 
 /* In place of a number of decimals: as many digits as the number needs. */
 #define ANY_DECIMALS (-2)

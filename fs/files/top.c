@@ -1,7 +1,6 @@
 /* The root's `top`: a row for each container, the one in most trouble first. */
-#include "fs/files/rows.h"
+#include "fs/files/formats.h"
 
-#include <errno.h>
 #include <string.h>
 
 static const enum figure shown[] = {FIGURE_LATENCY, FIGURE_QUEUE_SIZE, FIGURE_MEMORY_MB,
@@ -25,7 +24,7 @@ static int add_row(const struct subject *subject, const struct profile *profile,
     row->cpu_percent = fmax(0, round(10 * profile->figures.of[FIGURE_CPU_PERCENT]));
     TEXT_COPY(row->name, subject->name);
 
-    if (!(profile->tables & TABLE_FINDINGS)) {
+    if (!profile->measured[TABLE_FINDINGS]) {
         row->severity = UNMEASURED;
     } else if (profile->findings.count == 0) {
         TEXT_COPY(row->rule, "ok");
@@ -52,8 +51,9 @@ static int worst_first(const void *left, const void *right)
 
 int render_top(const struct file *file, const struct file_request *request, struct buffer *out)
 {
-    top_rows rows = {0};
-    int result = model_each_container(file->sources, request->view, add_row, &rows);
+    CLEANUP(list_free) top_rows rows = {0};
+    int result =
+        model_each_container(request->model, file_sources(file), request->view, add_row, &rows);
     LIST_SORT(&rows, worst_first);
 
     struct writer writer;
@@ -66,6 +66,5 @@ int render_top(const struct file *file, const struct file_request *request, stru
         writer_name(&writer, row->name);
     }
     writer_end(&writer);
-    LIST_FREE(&rows);
     return result;
 }

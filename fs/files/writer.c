@@ -15,7 +15,7 @@ static bool in_last_column(const struct writer *writer)
 
 static bool in_first_column(const struct writer *writer)
 {
-    return writer->column == writer->file->columns;
+    return !writer->column || writer->column == writer->columns.items;
 }
 
 static void put_text(struct writer *writer, const char *text, unsigned escapes)
@@ -97,7 +97,8 @@ static void close_item(struct writer *writer, size_t start)
         buffer_puts(writer->out, last ? "\n" : " ");
     }
 
-    writer->column = last ? writer->file->columns : writer->column + 1;
+    if (writer->column)
+        writer->column = last ? writer->columns.items : writer->column + 1;
     if (last && !writer->in_header && ++writer->items > writer->most_items)
         writer->out->length = writer->item_start;
 }
@@ -124,11 +125,11 @@ static void write_unmeasured(struct writer *writer)
 void writer_begin(struct writer *writer, const struct file *file, enum syntax syntax,
                   struct buffer *out)
 {
-    *writer = (struct writer){.out = out,
-                              .syntax = syntax,
-                              .file = file,
-                              .column = file->columns,
-                              .most_items = SIZE_MAX};
+    *writer = (struct writer){.out = out, .syntax = syntax, .file = file, .most_items = SIZE_MAX};
+    if (file->form == FORM_TABLE) {
+        file_columns(file, &writer->columns);
+        writer->column = writer->columns.items;
+    }
     if (is_json(writer)) {
         if (file->form != FORM_VALUE)
             buffer_puts(out, file->form == FORM_TABLE ? "[" : "{");
@@ -137,7 +138,7 @@ void writer_begin(struct writer *writer, const struct file *file, enum syntax sy
 
     buffer_puts(out, syntax == SYNTAX_HTML ? "<table>\n" : "");
     writer->in_header = true;
-    for (const struct column *column = file->columns; column && column->name; column++)
+    for (const struct column *column = writer->columns.items; column->name; column++)
         write_literal(writer, column->name, true);
     writer->in_header = false;
 }

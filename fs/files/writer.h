@@ -5,7 +5,7 @@
 #pragma once
 
 #include "fs/files/text.h"
-#include "profilefs/files.h"
+#include "profilefs/files/files.h"
 
 enum syntax {
     SYNTAX_PLAIN,
@@ -17,7 +17,8 @@ struct writer {
     struct buffer *out;
     enum syntax syntax;
     const struct file *file;
-    const struct column *column; /* the next cell's */
+    struct file_columns columns;
+    const struct column *column; /* the next cell's; NULL outside a table */
     const char *key;             /* the next value's */
     size_t items;                /* keys or rows so far */
     size_t most_items;           /* those after it are only counted */

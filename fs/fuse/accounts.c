@@ -1,7 +1,6 @@
 #include "fs/fuse/accounts.h"
 
-#include "fs/fuse/index.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 /* One runaway thread leaves room for the rest of its user or container. */
 #define THREAD_LIMIT_BYTES (60U << 20)
@@ -12,10 +11,6 @@
 
 #define CONTAINER_ACCOUNT (1ULL << 63)
 #define THREAD_ACCOUNT (1ULL << 62)
-#define REFUSALS "open_file_refusals"
-
-static struct index balances;
-static uint64_t total;
 
 uint64_t account_of(const struct reader *reader)
 {
@@ -29,49 +24,30 @@ static uint64_t thread_account(const struct reader *reader)
     return THREAD_ACCOUNT | (uint32_t)reader->thread;
 }
 
-static uint64_t balance(uint64_t account)
+bool accounts_allow(const struct accounts *accounts, const struct reader *reader, size_t bytes)
 {
-    uint64_t bytes = 0;
-    index_get(&balances, account, &bytes);
-    return bytes;
-}
-
-bool accounts_allow(const struct reader *reader, size_t bytes)
-{
-    uint64_t wanted = balance(account_of(reader)) + bytes;
-    bool crowded = total + bytes > SHARED_LIMIT_BYTES && reader->standing != READER_SEES_ALL;
-    bool allowed = wanted <= (crowded ? MODEST_BYTES : ACCOUNT_LIMIT_BYTES) &&
-                   balance(thread_account(reader)) + bytes <= THREAD_LIMIT_BYTES;
+    uint64_t wanted = index_get(&accounts->balances, account_of(reader)) + bytes;
+    uint64_t by_thread = index_get(&accounts->balances, thread_account(reader)) + bytes;
+    bool crowded = accounts->total + bytes > SHARED_LIMIT_BYTES && reader->role != READER_SEES_ALL;
+    bool allowed =
+        wanted <= (crowded ? MODEST_BYTES : ACCOUNT_LIMIT_BYTES) && by_thread <= THREAD_LIMIT_BYTES;
     if (!allowed)
-        status_count(REFUSALS, 1);
+        status_count(ACCOUNT_REFUSALS, 1);
     return allowed;
 }
 
-static void adjust(uint64_t account, int64_t bytes)
+/* Without memory, it goes uncounted. */
+static void adjust(struct index *balances, uint64_t account, int64_t bytes)
 {
-    int64_t sum = (int64_t)balance(account) + bytes;
-    if (sum > 0)
-        (void)index_set(&balances, account, (uint64_t)sum); /* without memory, it goes uncounted */
-    else
-        index_remove(&balances, account);
+    int64_t sum = (int64_t)index_get(balances, account) + bytes;
+    (void)index_set(balances, account, sum > 0 ? (uint64_t)sum : 0);
 }
 
-void accounts_add(const struct reader *reader, int64_t bytes)
+void accounts_add(struct accounts *accounts, const struct reader *reader, int64_t bytes)
 {
     if (!bytes)
         return;
-    adjust(account_of(reader), bytes);
-    adjust(thread_account(reader), bytes);
-    total += (uint64_t)bytes;
-}
-
-void accounts_start(void)
-{
-    status_count(REFUSALS, 0);
-}
-
-void accounts_stop(void)
-{
-    index_free(&balances);
-    total = 0;
+    adjust(&accounts->balances, account_of(reader), bytes);
+    adjust(&accounts->balances, thread_account(reader), bytes);
+    accounts->total += (uint64_t)bytes;
 }

@@ -1,14 +1,11 @@
 #include "fs/fuse/call.h"
 
-#include <errno.h>
 #include <stdatomic.h>
-
-#include "fs/fuse/pool.h"
-#include "fs/fuse/regulars.h"
 
 /* FUSE_UNIQUE_RESEND, which headers before Linux 6.9 lack. */
 #define RESENT (1ULL << 63)
 
+/* libfuse does not pass a request's ID to the operation, which runs on the same thread. */
 static _Thread_local uint64_t current_unique;
 
 void calls_set_request(uint64_t unique)
@@ -18,8 +15,10 @@ void calls_set_request(uint64_t unique)
 
 static void call_init(struct call *call, fuse_req_t request)
 {
-    *call = (struct call){
-        .request = request, .id = current_unique & ~RESENT, .resent = current_unique & RESENT};
+    *call = (struct call){.fs = fuse_req_userdata(request),
+                          .request = request,
+                          .id = current_unique & ~RESENT,
+                          .resent = current_unique & RESENT};
 }
 
 fuse_req_t call_claim(struct call *call)
@@ -37,13 +36,15 @@ void call_finish(struct call *call, int result)
 bool call_begin(struct call *call, fuse_req_t request, fuse_ino_t node)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(request);
-    struct opening *target = &call->target;
+    struct open_info *target = &call->target;
     call_init(call, request);
     target->node = node;
     target->number = node_file_number(node);
-    int result = regulars_identify(caller->pid, caller->uid, caller->gid, &target->reader);
+    struct tree *tree = &call->fs->tree;
+    int result =
+        reader_identify(&tree->readers, caller->pid, caller->uid, caller->gid, &target->reader);
     if (result == 0)
-        result = tree_locate(node, &target->reader, &target->spot);
+        result = tree_locate(tree, node, &target->reader, &target->location);
     if (result < 0)
         call_finish(call, result);
     return result == 0;
@@ -53,18 +54,22 @@ bool call_resume(struct call *call, fuse_req_t request, uint64_t handle, struct 
 {
     call_init(call, request);
     call->handle = handle;
-    int result = handle_get(handle, &call->target, progress);
-    if (result < 0)
+    struct filesystem *fs = call->fs;
+    int result = handle_get(&fs->handles, handle, &call->target, progress);
+    if (result < 0) {
         call_finish(call, result);
-    else
-        tree_follow_renames(&call->target.spot, &call->target.reader);
-    return result == 0;
+        return false;
+    }
+    if (reader_restore_marks(&fs->tree.readers, &call->target.reader, fuse_req_ctx(request)->pid))
+        handle_set_marks(&fs->handles, handle, &call->target.reader);
+    tree_follow_renames(fs->model, &call->target.location, &call->target.reader);
+    return true;
 }
 
-void call_run(struct call *call, enum pace pace, int (*answer)(struct call *call))
+void call_run(struct call *call, enum call_class class, int (*answer)(struct call *call))
 {
     call->answer = answer;
-    int result = pace == PACE_QUICK ? answer(call) : pool_submit(call, pace);
+    int result = class == CALL_QUICK ? answer(call) : pool_submit(&call->fs->pool, call, class);
     if (result < 0)
         call_finish(call, result);
 }

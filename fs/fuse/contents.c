@@ -2,12 +2,11 @@
  * Opening and reading. A read from the start takes a snapshot, and later reads are served from it.
  * A reader that asks for the size first has the snapshot taken then, and held for its next read.
  */
-#include <errno.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "fs/fuse/access.h"
 #include "fs/fuse/operations.h"
+#include "fs/fuse/view.h"
 
 /*
  * How long a snapshot waits for its read. For any reader that is as long as it took to make, within
@@ -23,17 +22,12 @@
 /* After seeking to the end, tail reads back to the start, and may then start again. */
 #define HOLDS_AFTER_SEEK 2
 
-static const struct file *file_of(const struct opening *target)
-{
-    return target->number ? files_by_number(target->number) : NULL;
-}
-
 /* Whether what is read may name processes, which not every reader sees or numbers alike. */
-static bool needs_study(const struct opening *target)
+static bool needs_details(const struct open_info *target)
 {
-    const struct place *place = &target->spot.place;
-    const struct file *file = file_of(target);
-    if (target->reader.standing == READER_SEES_ALL &&
+    const struct place *place = &target->location.place;
+    const struct file *file = files_by_number(target->number);
+    if (target->reader.role == READER_SEES_ALL &&
         !(place->under_self && target->reader.private_pids))
         return false;
     if (place->subject.kind == SUBJECT_TASK || place->members == SUBJECT_TASK)
@@ -49,23 +43,23 @@ static int access_mask(int flags)
 
 static int answer_open(struct call *call)
 {
-    struct opening *target = &call->target;
-    int result = needs_study(target) ? reader_study(&target->reader) : 0;
+    struct open_info *target = &call->target;
+    int result = needs_details(target) ? reader_load_details(&target->reader) : 0;
     if (result == 0)
-        result = check_target(target, access_mask(call->flags));
+        result = check_target(call, access_mask(call->flags));
     if (result < 0)
         return result;
 
-    const struct file *file = file_of(target);
+    const struct file *file = files_by_number(target->number);
     target->writable = file && file->write;
     target->own_node = file && !file->small && !file->write;
     struct fuse_file_info info = {.direct_io = file != NULL, .keep_cache = file != NULL};
-    result = handle_open(target, call->id, call->resent, &info.fh);
+    result = handle_open(&call->fs->handles, target, call->id, call->resent, &info.fh);
     if (result < 0)
         return result;
     fuse_req_t request = call_claim(call);
     if (!request || fuse_reply_open(request, &info) != 0)
-        handle_close(info.fh);
+        handle_close(&call->fs->handles, info.fh);
     return 0;
 }
 
@@ -75,61 +69,62 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     if (!call_begin(&call, request, node))
         return;
     call.flags = info->flags;
-    bool quick = tree_is_quick(&call.target.spot.place.subject) && !needs_study(&call.target);
-    call_run(&call, quick ? PACE_QUICK : PACE_SLOW, answer_open);
+    bool quick = tree_is_quick(call.fs->model, &call.target.location.place.subject) &&
+                 !needs_details(&call.target);
+    call_run(&call, quick ? CALL_QUICK : CALL_SLOW, answer_open);
 }
 
-static enum pace pace_of_render(const struct opening *target)
+static enum call_class class_of_render(const struct call *call)
 {
-    const struct place *place = &target->spot.place;
-    const struct file *file = file_of(target);
+    const struct open_info *target = &call->target;
+    const struct place *place = &target->location.place;
+    const struct file *file = files_by_number(target->number);
     if (!file)
-        return place->kind == PLACE_COLLECTION || !tree_is_quick(&place->subject) ? PACE_URGENT
-                                                                                  : PACE_QUICK;
-    if (file->write || (!file->slow && tree_is_quick(&place->subject)))
-        return PACE_QUICK;
-    return place->kind == PLACE_ROOT ? PACE_BULK : PACE_SLOW;
+        return place->kind == PLACE_COLLECTION || !tree_is_quick(call->fs->model, &place->subject)
+                   ? CALL_URGENT
+                   : CALL_QUICK;
+    if (file->write || (!file->slow && tree_is_quick(call->fs->model, &place->subject)))
+        return CALL_QUICK;
+    return place->kind == PLACE_ROOT ? CALL_BULK : CALL_SLOW;
 }
 
 static int render(struct call *call, struct buffer *out)
 {
-    struct opening *target = &call->target;
-    const struct place *place = &target->spot.place;
+    struct open_info *target = &call->target;
+    const struct place *place = &target->location.place;
     if (target->writable)
         return writes_render(call, out);
 
     /* A task can change hands, as by executing a set-user-ID program, and so can a name. */
     if (!target->number ||
-        (target->reader.standing == READER_CONFINED && !target->spot.follows_reader) ||
-        (place->subject.kind == SUBJECT_TASK && target->reader.standing != READER_SEES_ALL)) {
-        int result = check_target(target, R_OK);
+        (target->reader.role == READER_CONFINED && !target->location.follows_reader) ||
+        (place->subject.kind == SUBJECT_TASK && target->reader.role != READER_SEES_ALL)) {
+        int result = check_target(call, R_OK);
         if (result < 0)
             return result;
     }
-    if (!target->number)
-        return tree_list(&target->spot, &target->reader, out);
+    if (!target->number) {
+        int result = tree_list(call->fs->model, &target->location, &target->reader, out);
+        return result == 0 && out->failed ? -ENOMEM : result;
+    }
 
     struct reader_view view;
     struct file_request request = {
+        .model = call->fs->model,
         .subject = &place->subject,
-        .view = access_view(&target->reader, place->under_self, &view),
+        .view = view_of(call->fs->model, &target->reader, place->under_self, &view),
         .thread = target->reader.thread,
         .uid = target->reader.uid,
     };
-    const struct file *file = file_of(target);
+    const struct file *file = files_by_number(target->number);
     return file ? files_render(file, &request, out) : -ENOENT;
 }
 
-static int render_whole(struct call *call, struct buffer *out)
-{
-    int result = render(call, out);
-    return result == 0 && out->failed ? -ENOMEM : result;
-}
-
 /* After the deadline the reader has moved on, and may be in the middle of a newer snapshot. */
-static int keep_snapshot(struct call *call, const struct buffer *content, struct progress progress)
+static int save_snapshot(struct call *call, const struct buffer *content, struct progress progress)
 {
-    return call->request ? handle_set_snapshot(call->handle, content, progress) : -ETIMEDOUT;
+    return call->request ? handle_set_snapshot(&call->fs->handles, call->handle, content, progress)
+                         : -ETIMEDOUT;
 }
 
 static int answer_fresh_read(struct call *call)
@@ -137,9 +132,9 @@ static int answer_fresh_read(struct call *call)
     /* Writes move the offset, so what is read after one starts wherever it is asked for. */
     struct progress progress = {.base = call->target.writable ? call->offset : 0, .read = true};
     CLEANUP(buffer_free) struct buffer content = {0};
-    int result = render_whole(call, &content);
+    int result = render(call, &content);
     progress.unfinished = call->offset - progress.base + call->size < content.length;
-    int kept = keep_snapshot(call, result < 0 ? NULL : &content, progress);
+    int kept = save_snapshot(call, result < 0 ? NULL : &content, progress);
     if (result < 0 || kept < 0)
         return result < 0 ? result : kept;
 
@@ -157,8 +152,7 @@ static bool is_fresh(const struct progress *progress)
     return progress->holds && !progress->read && boot_ns() - progress->used_ns < progress->fresh_ns;
 }
 
-/* Most programs call fstat on opening, and only those that read just that much care what it said.
- */
+/* Most programs call fstat first, but only one that reads just that much relies on the size. */
 static bool is_held(const struct progress *progress, size_t size)
 {
     bool relied_on = progress->sought ? !progress->read || size <= progress->length
@@ -184,7 +178,7 @@ void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
     call.size = size;
 
     if (progress.error && is_fresh(&progress)) {
-        handle_set_snapshot(call.handle, NULL, progress);
+        handle_set_snapshot(&call.fs->handles, call.handle, NULL, progress);
         call_finish(&call, progress.error);
         return;
     }
@@ -192,7 +186,8 @@ void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
     bool held = is_held(&progress, size) || progress.held_for == call.id;
     if (!progress.error && (offset > 0 || held)) {
         CLEANUP(buffer_free) struct buffer part = {0};
-        if (handle_read_snapshot(call.handle, call.id, call.offset, size, &part) == 0) {
+        if (handle_read_snapshot(&call.fs->handles, call.handle, call.id, call.offset, size,
+                                 &part) == 0) {
             fuse_reply_buf(request, part.data, part.length);
             return;
         }
@@ -201,10 +196,10 @@ void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
             return;
         }
     }
-    call_run(&call, pace_of_render(&call.target), answer_fresh_read);
+    call_run(&call, class_of_render(&call), answer_fresh_read);
 }
 
-static struct progress promise(const struct call *call, int error)
+static struct progress held_progress(const struct call *call, int error)
 {
     uint64_t took_ns = boot_ns() - call->began_ns;
     return (struct progress){
@@ -219,17 +214,18 @@ static struct progress promise(const struct call *call, int error)
 static int answer_fresh_size(struct call *call)
 {
     CLEANUP(buffer_free) struct buffer content = {0};
-    int result = render_whole(call, &content);
+    int result = render(call, &content);
     if (result < 0)
         content.length = 0;
     return reply_attributes(
-        call, keep_snapshot(call, &content, promise(call, result)) < 0 ? 0 : content.length);
+        call, save_snapshot(call, &content, held_progress(call, result)) < 0 ? 0 : content.length);
 }
 
-/* Or a reader that ignores a failed fstat would wait for the deadline again. */
+/* Saves the timeout, or a reader that ignores a failed fstat would wait as long again. */
 static void expire_fresh_size(const struct call *call)
 {
-    handle_set_snapshot(call->handle, &(struct buffer){0}, promise(call, -ETIMEDOUT));
+    handle_set_snapshot(&call->fs->handles, call->handle, &(struct buffer){0},
+                        held_progress(call, -ETIMEDOUT));
 }
 
 void measure_open_file(fuse_req_t request, uint64_t handle, bool seeking)
@@ -245,12 +241,12 @@ void measure_open_file(fuse_req_t request, uint64_t handle, bool seeking)
         call_finish(&call, reply_attributes(&call, call.target.own_node ? progress.length : 0));
     } else if (is_fresh(&progress)) {
         if (seeking)
-            handle_note_seek(handle, HOLDS_AFTER_SEEK);
+            handle_note_seek(&call.fs->handles, handle, HOLDS_AFTER_SEEK);
         call_finish(&call, reply_attributes(&call, progress.length));
     } else {
         call.began_ns = boot_ns();
         call.expire = expire_fresh_size;
-        call_run(&call, pace_of_render(&call.target), answer_fresh_size);
+        call_run(&call, class_of_render(&call), answer_fresh_size);
     }
 }
 
@@ -263,6 +259,6 @@ void on_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info
         return;
     if (call.target.writable)
         writes_close(&call);
-    handle_close(call.handle);
+    handle_close(&call.fs->handles, call.handle);
     call_finish(&call, 0);
 }

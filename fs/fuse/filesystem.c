@@ -1,17 +1,12 @@
-#include "profilefs/filesystem.h"
+#include "profilefs/fuse/filesystem.h"
 
-#include <errno.h>
 #include <linux/fuse.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "fs/fuse/operations.h"
-#include "fs/fuse/pool.h"
-#include "fs/fuse/regulars.h"
 
 #define PROTOCOL_MINOR 31
-
-static struct fuse_session *the_session;
 
 static void on_init(void *unused, struct fuse_conn_info *connection)
 {
@@ -25,7 +20,7 @@ static void on_init(void *unused, struct fuse_conn_info *connection)
  * this answer goes first, and the kernel ignores libfuse's. It asks for nothing that caches, reads
  * ahead, or makes several requests at once out of one read.
  */
-static void answer_init(const struct fuse_in_header *request)
+static void answer_init(int device, const struct fuse_in_header *request)
 {
     const struct fuse_init_in *offer = (const void *)(request + 1);
     struct {
@@ -41,7 +36,7 @@ static void answer_init(const struct fuse_in_header *request)
                  .time_gran = 1},
     };
     if (offer->major == FUSE_KERNEL_VERSION && offer->minor >= PROTOCOL_MINOR &&
-        write(fuse_session_fd(the_session), &answer, sizeof(answer)) < 0 && errno != ENOENT)
+        write(device, &answer, sizeof(answer)) < 0 && errno != ENOENT)
         log_line("cannot answer INIT: %s", strerror(errno));
 }
 
@@ -95,7 +90,8 @@ static void refuse_seeking_holes(fuse_req_t request, fuse_ino_t node, off_t offs
     fuse_reply_err(request, EINVAL);
 }
 
-const struct fuse_lowlevel_ops filesystem_operations = {
+/* Every worker answers INIT alike, as the kernel hears only the first. */
+static const struct fuse_lowlevel_ops operations = {
     .init = on_init,
     .lookup = on_lookup,
     .getattr = on_getattr,
@@ -119,34 +115,50 @@ const struct fuse_lowlevel_ops filesystem_operations = {
     .rmdir = refuse_removal,
 };
 
-void filesystem_process(const struct fuse_buf *request)
+bool filesystem_process(struct filesystem *fs, void *request, size_t length)
 {
-    const struct fuse_in_header *header = request->mem;
+    const struct fuse_in_header *header = request;
     if (header->opcode == FUSE_INIT)
-        answer_init(header);
+        answer_init(fuse_session_fd(fs->session), header);
     calls_set_request(header->unique);
-    fuse_session_process_buf(the_session, request);
+    fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = length, .mem = request});
+    return !fuse_session_exited(fs->session);
 }
 
-int filesystem_start(struct fuse_session *session, struct error *error)
+/* It is never destroyed, as libfuse frees the session's mount point only by unmounting. */
+static bool open_session(struct filesystem *fs, int device)
 {
-    the_session = session;
-    readers_start();
-    regulars_start();
-    int result = tree_init();
+    char *arguments[] = {"profilefs", NULL};
+    struct fuse_args parsed = FUSE_ARGS_INIT(1, arguments);
+    fs->session = fuse_session_new(&parsed, &operations, sizeof(operations), fs);
+    fuse_opt_free_args(&parsed);
+
+    char path[32];
+    snprintf(path, sizeof(path), "/dev/fd/%d", device);
+    return fs->session && fuse_session_mount(fs->session, path) == 0;
+}
+
+int filesystem_start(struct model *model, int device, struct filesystem **out, struct error *error)
+{
+    struct filesystem *fs = *out = calloc(1, sizeof(*fs));
+    if (!fs || !open_session(fs, device))
+        return error_set(error, -ENOMEM, "cannot make a FUSE session");
+    fs->model = model;
+    fs->uid = geteuid();
+    fs->gid = getegid();
+    int result = tree_init(&fs->tree, model);
     if (result == 0)
-        result = handles_start();
+        result = handles_start(&fs->handles);
     if (result == 0)
-        result = pool_start();
+        result = pool_start(&fs->pool);
     if (result < 0)
         return error_set(error, result, "cannot set up the tree: %s", strerror(-result));
     return 0;
 }
 
-void filesystem_stop(void)
+void filesystem_stop(struct filesystem *fs)
 {
-    pool_stop();
-    regulars_stop();
-    handles_stop();
-    nodes_stop();
+    pool_stop(&fs->pool);
+    handles_stop(&fs->handles);
+    tree_free(&fs->tree);
 }

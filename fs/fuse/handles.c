@@ -1,17 +1,15 @@
 #include "fs/fuse/handles.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "fs/fuse/accounts.h"
-#include "fs/fuse/index.h"
-#include "fs/fuse/slab.h"
+#include "profilefs/base/keep.h"
+#include "profilefs/base/status.h"
 
-#define LAYOUT_VERSION 3 /* of struct handle and all that is in it */
 #define SLOT_BITS 20
 #define SLOT_MASK ((1U << SLOT_BITS) - 1)
 #define BLOCK_BYTES 256U
+#define BLOCK_COUNT ((1U << 30) / BLOCK_BYTES)
 
 /* Adjacent blocks: the first in the high half, the length in bytes in the low one. */
 typedef uint64_t extent;
@@ -20,21 +18,33 @@ typedef uint64_t extent;
 struct handle {
     _Atomic uint64_t id; /* stored last; 0 while it is incomplete or closing */
     _Atomic extent snapshot;
-    extent draft;
+    extent writes;
     struct progress progress;
-    struct opening opening;
+    struct open_info info;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct slab handles = {.name = "fuse-handles",
-                              .version = LAYOUT_VERSION,
-                              .item_size = sizeof(struct handle),
-                              .capacity = 1U << SLOT_BITS};
-static struct slab blocks = {.name = "fuse-snapshots",
-                             .version = LAYOUT_VERSION,
-                             .item_size = BLOCK_BYTES,
-                             .capacity = (1U << 30) / BLOCK_BYTES};
-static struct index by_node;
+FROZEN(sizeof(struct handle) == 1056 && AT(handle, snapshot, 8) && AT(handle, writes, 16) &&
+       AT(handle, progress, 24) && AT(handle, info, 72));
+FROZEN(sizeof(struct progress) == 48 && AT(progress, base, 8) && AT(progress, held_for, 16) &&
+       AT(progress, holds, 24) && AT(progress, length, 28) && AT(progress, fresh_ns, 32) &&
+       AT(progress, error, 36) && AT(progress, sought, 40) && AT(progress, read, 41) &&
+       AT(progress, unfinished, 42));
+FROZEN(sizeof(struct open_info) == 984 && AT(open_info, number, 8) && AT(open_info, own_node, 12) &&
+       AT(open_info, writable, 13) && AT(open_info, location, 16) &&
+       AT(open_info, location.directories, 376) && AT(open_info, location.follows_reader, 380) &&
+       AT(open_info, reader, 384));
+FROZEN(sizeof(struct reader) == 600 && AT(reader, uid, 4) && AT(reader, gid, 8) &&
+       AT(reader, role, 12) && AT(reader, in_runtime, 16) && AT(reader, private_pids, 17) &&
+       AT(reader, pid_namespace, 24) && AT(reader, container, 32) && AT(reader, own, 288) &&
+       AT(reader, container_mark, 544) && AT(reader, own_mark, 560) &&
+       AT(reader, own_mark.slot, 568) && AT(reader, outermost_serial, 576) &&
+       AT(reader, outermost_owner, 584) && AT(reader, has_details, 588) &&
+       AT(reader, hidden_by_host, 589) && AT(reader, hidden_by_own, 590) && AT(reader, pid, 592) &&
+       AT(reader, pid_level, 596));
+FROZEN(sizeof(struct write_state) == 2168 && AT(write_state, current, 64) &&
+       AT(write_state, lines, 72) && AT(write_state, lines[0].result, 80) &&
+       AT(write_state, lines[0].length, 84) && AT(write_state, lines[0].text, 88));
+FROZEN(READER_CONFINED == 0 && READER_SEES_ALL == 2 && IN_NODE == 8 && IN_SELF == 128);
 
 static uint32_t first_block(extent at)
 {
@@ -51,34 +61,34 @@ static uint32_t block_count(extent at)
     return at == NO_EXTENT ? 0 : blocks_for((uint32_t)at);
 }
 
-static void *bytes_of(extent at)
+static void *bytes_of(struct handles *handles, extent at)
 {
-    return slab_item(&blocks, first_block(at));
+    return slab_item(&handles->blocks, first_block(at));
 }
 
-static extent take_extent(const struct reader *reader, size_t length)
+static extent take_extent(struct handles *handles, const struct reader *reader, size_t length)
 {
     if (length > ACCOUNT_LIMIT_BYTES)
         length = ACCOUNT_LIMIT_BYTES + 1; /* refused below */
     uint32_t count = blocks_for(length);
-    if (!accounts_allow(reader, (size_t)count * BLOCK_BYTES))
+    if (!accounts_allow(&handles->accounts, reader, (size_t)count * BLOCK_BYTES))
         return NO_EXTENT;
-    uint32_t first = slab_take(&blocks, count);
+    uint32_t first = slab_take(&handles->blocks, count);
     if (first == SLAB_NONE)
         return NO_EXTENT;
-    accounts_add(reader, (int64_t)count * BLOCK_BYTES);
+    accounts_add(&handles->accounts, reader, (int64_t)count * BLOCK_BYTES);
     return (uint64_t)first << 32 | length;
 }
 
-static void give_back_extent(const struct reader *reader, extent at)
+static void give_back_extent(struct handles *handles, const struct reader *reader, extent at)
 {
-    slab_give_back(&blocks, first_block(at), block_count(at));
-    accounts_add(reader, -(int64_t)block_count(at) * BLOCK_BYTES);
+    slab_give_back(&handles->blocks, first_block(at), block_count(at));
+    accounts_add(&handles->accounts, reader, -(int64_t)block_count(at) * BLOCK_BYTES);
 }
 
-static struct handle *find(uint64_t id)
+static struct handle *find(struct handles *handles, uint64_t id)
 {
-    struct handle *handle = slab_item(&handles, id & SLOT_MASK);
+    struct handle *handle = slab_item(&handles->slots, id & SLOT_MASK);
     return id && handle->id == id ? handle : NULL;
 }
 
@@ -87,104 +97,104 @@ static uint64_t id_for(uint64_t request_id, uint32_t slot)
     return request_id << SLOT_BITS | slot;
 }
 
-static uint64_t opened_by(uint64_t request_id)
+static uint64_t opened_by(struct handles *handles, uint64_t request_id)
 {
-    SLAB_EACH(slot, &handles)
-        if (find(id_for(request_id, slot)))
+    SLAB_EACH(slot, &handles->slots)
+        if (find(handles, id_for(request_id, slot)))
             return id_for(request_id, slot);
     return 0;
 }
 
-/* Enters a complete handle in what is not kept. */
-static void adopt(const struct handle *handle)
+/* Enters a complete handle in the accounts and the index, which are not kept. */
+static void adopt(struct handles *handles, const struct handle *handle)
 {
-    accounts_add(&handle->opening.reader, sizeof(*handle));
-    if (handle->opening.own_node)
-        (void)index_set(&by_node, handle->opening.node, handle->id); /* or it shows no size */
+    accounts_add(&handles->accounts, &handle->info.reader, sizeof(*handle));
+    if (handle->info.own_node)
+        (void)index_set(&handles->by_node, handle->info.node, handle->id); /* or it shows no size */
 }
 
-int handle_open(const struct opening *opening, uint64_t request_id, bool resent, uint64_t *id)
+int handle_open(struct handles *handles, const struct open_info *info, uint64_t request_id,
+                bool resent, uint64_t *id)
 {
-    LOCKED(&lock);
-    *id = resent ? opened_by(request_id) : 0;
+    LOCKED(&handles->lock);
+    *id = resent ? opened_by(handles, request_id) : 0;
     if (*id)
         return 0;
-    if (!accounts_allow(&opening->reader, sizeof(struct handle)))
+    if (!accounts_allow(&handles->accounts, &info->reader, sizeof(struct handle)))
         return -EMFILE;
 
-    extent draft = NO_EXTENT;
-    if (opening->writable) {
-        draft = take_extent(&opening->reader, sizeof(struct draft));
-        if (draft == NO_EXTENT)
+    extent writes = NO_EXTENT;
+    if (info->writable) {
+        writes = take_extent(handles, &info->reader, sizeof(struct write_state));
+        if (writes == NO_EXTENT)
             return -EMFILE;
-        memset(bytes_of(draft), 0, sizeof(struct draft));
+        memset(bytes_of(handles, writes), 0, sizeof(struct write_state));
     }
-    uint32_t slot = slab_take(&handles, 1);
+    uint32_t slot = slab_take(&handles->slots, 1);
     if (slot == SLAB_NONE) {
-        give_back_extent(&opening->reader, draft);
+        give_back_extent(handles, &info->reader, writes);
         return -ENFILE;
     }
-    struct handle *handle = slab_item(&handles, slot);
+    struct handle *handle = slab_item(&handles->slots, slot);
     handle->snapshot = NO_EXTENT;
-    handle->draft = draft;
+    handle->writes = writes;
     handle->progress = (struct progress){0};
-    handle->opening = *opening;
+    handle->info = *info;
     handle->id = *id = id_for(request_id, slot);
-    adopt(handle);
+    adopt(handles, handle);
     return 0;
 }
 
-void handle_close(uint64_t id)
+void handle_close(struct handles *handles, uint64_t id)
 {
-    LOCKED(&lock);
-    struct handle *handle = find(id);
+    LOCKED(&handles->lock);
+    struct handle *handle = find(handles, id);
     if (!handle)
         return;
     handle->id = 0;
-    const struct opening *opening = &handle->opening;
-    uint64_t holder;
-    if (opening->own_node && index_get(&by_node, opening->node, &holder) && holder == id)
-        index_remove(&by_node, opening->node);
-    give_back_extent(&opening->reader, handle->snapshot);
-    give_back_extent(&opening->reader, handle->draft);
-    accounts_add(&opening->reader, -(int64_t)sizeof(*handle));
-    slab_give_back(&handles, id & SLOT_MASK, 1);
+    const struct open_info *info = &handle->info;
+    if (info->own_node && index_get(&handles->by_node, info->node) == id)
+        index_set(&handles->by_node, info->node, 0);
+    give_back_extent(handles, &info->reader, handle->snapshot);
+    give_back_extent(handles, &info->reader, handle->writes);
+    accounts_add(&handles->accounts, &info->reader, -(int64_t)sizeof(*handle));
+    slab_give_back(&handles->slots, id & SLOT_MASK, 1);
 }
 
-int handle_get(uint64_t id, struct opening *opening, struct progress *progress)
+int handle_get(struct handles *handles, uint64_t id, struct open_info *info,
+               struct progress *progress)
 {
-    LOCKED(&lock);
-    const struct handle *handle = find(id);
+    LOCKED(&handles->lock);
+    const struct handle *handle = find(handles, id);
     if (!handle)
         return -EBADF;
-    *opening = handle->opening;
+    *info = handle->info;
     *progress = handle->snapshot == NO_EXTENT ? (struct progress){0} : handle->progress;
     return 0;
 }
 
-uint64_t handle_of_node(uint64_t node)
+uint64_t handle_of_node(struct handles *handles, uint64_t node)
 {
-    LOCKED(&lock);
-    uint64_t id = 0;
-    index_get(&by_node, node, &id);
-    return id;
+    LOCKED(&handles->lock);
+    return index_get(&handles->by_node, node);
 }
 
-int handle_set_snapshot(uint64_t id, const struct buffer *content, struct progress progress)
+int handle_set_snapshot(struct handles *handles, uint64_t id, const struct buffer *content,
+                        struct progress progress)
 {
-    LOCKED(&lock);
-    struct handle *handle = find(id);
+    LOCKED(&handles->lock);
+    struct handle *handle = find(handles, id);
     if (!handle)
         return -EBADF;
-    give_back_extent(&handle->opening.reader, atomic_exchange(&handle->snapshot, NO_EXTENT));
+    give_back_extent(handles, &handle->info.reader, atomic_exchange(&handle->snapshot, NO_EXTENT));
     if (!content)
         return 0;
 
-    extent snapshot = take_extent(&handle->opening.reader, content->length);
+    extent snapshot = take_extent(handles, &handle->info.reader, content->length);
     if (snapshot == NO_EXTENT)
         return -ENOMEM;
     if (content->length)
-        memcpy(bytes_of(snapshot), content->data, content->length);
+        memcpy(bytes_of(handles, snapshot), content->data, content->length);
     progress.used_ns = boot_ns();
     progress.length = (uint32_t)content->length;
     handle->progress = progress;
@@ -192,21 +202,21 @@ int handle_set_snapshot(uint64_t id, const struct buffer *content, struct progre
     return 0;
 }
 
-void handle_note_seek(uint64_t id, uint32_t holds)
+void handle_note_seek(struct handles *handles, uint64_t id, uint32_t holds)
 {
-    LOCKED(&lock);
-    struct handle *handle = find(id);
+    LOCKED(&handles->lock);
+    struct handle *handle = find(handles, id);
     if (handle) {
         handle->progress.sought = true;
         handle->progress.holds = holds;
     }
 }
 
-int handle_read_snapshot(uint64_t id, uint64_t request_id, uint64_t offset, size_t size,
-                         struct buffer *out)
+int handle_read_snapshot(struct handles *handles, uint64_t id, uint64_t request_id, uint64_t offset,
+                         size_t size, struct buffer *out)
 {
-    LOCKED(&lock);
-    struct handle *handle = find(id);
+    LOCKED(&handles->lock);
+    struct handle *handle = find(handles, id);
     if (!handle)
         return -EBADF;
     struct progress *progress = &handle->progress;
@@ -224,51 +234,86 @@ int handle_read_snapshot(uint64_t id, uint64_t request_id, uint64_t offset, size
     }
     if (offset < progress->length) {
         size_t left = progress->length - offset;
-        buffer_append(out, (char *)bytes_of(handle->snapshot) + offset, size < left ? size : left);
+        buffer_append(out, (char *)bytes_of(handles, handle->snapshot) + offset,
+                      size < left ? size : left);
     }
     return out->failed ? -ENOMEM : 0;
 }
 
-struct draft *handle_draft(uint64_t id)
+static void set_mark(struct container_mark *mark, const struct container_mark *value)
 {
-    LOCKED(&lock);
-    const struct handle *handle = find(id);
-    return handle && handle->draft != NO_EXTENT ? bytes_of(handle->draft) : NULL;
+    mark->slot = value->slot;
+    atomic_signal_fence(memory_order_seq_cst);
+    mark->serial = value->serial;
 }
 
-static void recover_extent(const struct reader *reader, extent at)
+void handle_set_marks(struct handles *handles, uint64_t id, const struct reader *reader)
 {
-    slab_mark(&blocks, first_block(at), block_count(at));
-    accounts_add(reader, (int64_t)block_count(at) * BLOCK_BYTES);
+    LOCKED(&handles->lock);
+    struct handle *handle = find(handles, id);
+    if (handle) {
+        set_mark(&handle->info.reader.container_mark, &reader->container_mark);
+        set_mark(&handle->info.reader.own_mark, &reader->own_mark);
+    }
 }
 
-int handles_start(void)
+struct write_state *handle_write_state(struct handles *handles, uint64_t id)
 {
-    int result = slab_open(&handles);
+    LOCKED(&handles->lock);
+    const struct handle *handle = find(handles, id);
+    return handle && handle->writes != NO_EXTENT ? bytes_of(handles, handle->writes) : NULL;
+}
+
+static void recover_extent(struct handles *handles, const struct reader *reader, extent at)
+{
+    slab_mark(&handles->blocks, first_block(at), block_count(at));
+    accounts_add(&handles->accounts, reader, (int64_t)block_count(at) * BLOCK_BYTES);
+}
+
+/* Marks and sessions point into a worker's state, where they could now mean another's entry. */
+static void forget_worker_state(struct handles *handles, struct handle *handle)
+{
+    struct reader *reader = &handle->info.reader;
+    reader->container_mark = reader->own_mark = (struct container_mark){0};
+    if (handle->writes != NO_EXTENT)
+        ((struct write_state *)bytes_of(handles, handle->writes))->session =
+            (struct file_session){0};
+}
+
+int handles_start(struct handles *handles)
+{
+    /* It is dropped with the rest of the worker's state, and so is false after an upgrade. */
+    _Atomic bool *of_this_build = keep_region("handles-build", sizeof(*of_this_build));
+    if (!of_this_build)
+        return -errno;
+    int result = slab_open(&handles->slots, "fuse-handles", sizeof(struct handle), 1U << SLOT_BITS);
     if (result == 0)
-        result = slab_open(&blocks);
+        result = slab_open(&handles->blocks, "fuse-snapshots", BLOCK_BYTES, BLOCK_COUNT);
     if (result < 0)
         return result;
+    status_count(ACCOUNT_REFUSALS, 0);
 
     /* Whatever a dying worker had taken and not yet put to use is free again. */
-    accounts_start();
-    slab_unmark_all(&blocks);
-    SLAB_EACH(slot, &handles) {
-        const struct handle *handle = slab_item(&handles, slot);
+    slab_unmark_all(&handles->blocks);
+    SLAB_EACH(slot, &handles->slots) {
+        struct handle *handle = slab_item(&handles->slots, slot);
         if (!handle->id) {
-            slab_give_back(&handles, slot, 1);
+            slab_give_back(&handles->slots, slot, 1);
             continue;
         }
-        adopt(handle);
-        recover_extent(&handle->opening.reader, handle->snapshot);
-        recover_extent(&handle->opening.reader, handle->draft);
+        if (!*of_this_build)
+            forget_worker_state(handles, handle);
+        adopt(handles, handle);
+        recover_extent(handles, &handle->info.reader, handle->snapshot);
+        recover_extent(handles, &handle->info.reader, handle->writes);
     }
+    *of_this_build = true;
     return 0;
 }
 
-void handles_stop(void)
+void handles_stop(struct handles *handles)
 {
-    LOCKED(&lock);
-    index_free(&by_node);
-    accounts_stop();
+    LOCKED(&handles->lock);
+    index_free(&handles->by_node);
+    index_free(&handles->accounts.balances);
 }

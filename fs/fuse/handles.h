@@ -5,17 +5,18 @@
  */
 #pragma once
 
+#include "fs/fuse/accounts.h"
 #include "fs/fuse/tree.h"
 
 #define LINE_LIMIT 1024
 
-/* What was opened and by whom. It never changes. */
-struct opening {
+/* What was opened and by whom. Only its marks ever change. */
+struct open_info {
     uint64_t node;
     uint32_t number; /* the file's row; 0 for a directory */
     bool own_node;   /* no other open file has this node, which shows the snapshot's size */
-    bool writable;   /* the row takes writes, so the handle has a draft */
-    struct spot spot;
+    bool writable;   /* the row takes writes, so the handle has a write_state */
+    struct location location;
     struct reader reader;
 };
 
@@ -24,7 +25,7 @@ struct progress {
     uint64_t used_ns;  /* when it was last measured or read; 0 if there is none */
     uint64_t base;     /* the offset at which it starts */
     uint64_t held_for; /* the last request that used up a hold */
-    uint32_t holds;    /* reads from the start that were promised its size */
+    uint32_t holds;    /* reads from the start for which it is held, as they rely on its size */
     uint32_t length;
     uint32_t fresh_ns; /* for how long it serves any reader that has not begun */
     int32_t error;     /* it is empty, and stands for this failure */
@@ -34,10 +35,10 @@ struct progress {
 };
 
 /* The line that is being written. Two copies, so that a write changes it with one store. */
-struct draft {
+struct write_state {
     struct file_session session;
     _Atomic uint32_t current;
-    struct draft_line {
+    struct partial_line {
         uint64_t write_id; /* of the request that left it so */
         int32_t result;    /* that request's */
         uint32_t length;
@@ -45,27 +46,40 @@ struct draft {
     } lines[2];
 };
 
-int handles_start(void);
-void handles_stop(void);
+struct handles {
+    pthread_mutex_t lock;
+    struct slab slots, blocks;
+    struct index by_node;
+    struct accounts accounts;
+};
+
+int handles_start(struct handles *handles);
+void handles_stop(struct handles *handles);
 
 /* -EMFILE past the reader's limit. A `resent` request gets the handle that it got before. */
-int handle_open(const struct opening *opening, uint64_t request_id, bool resent, uint64_t *id);
-void handle_close(uint64_t id);
+int handle_open(struct handles *handles, const struct open_info *info, uint64_t request_id,
+                bool resent, uint64_t *id);
+void handle_close(struct handles *handles, uint64_t id);
 
-int handle_get(uint64_t id, struct opening *opening, struct progress *progress);
+int handle_get(struct handles *handles, uint64_t id, struct open_info *info,
+               struct progress *progress);
 
 /* The open file that has this node to itself, or 0. */
-uint64_t handle_of_node(uint64_t node);
+uint64_t handle_of_node(struct handles *handles, uint64_t node);
 
 /* Replaces the snapshot; -ENOMEM past the reader's limit. A failure, or NULL, leaves none. */
-int handle_set_snapshot(uint64_t id, const struct buffer *content, struct progress progress);
+int handle_set_snapshot(struct handles *handles, uint64_t id, const struct buffer *content,
+                        struct progress progress);
 
-/* Promises the snapshot to `holds` reads from the start. */
-void handle_note_seek(uint64_t id, uint32_t holds);
+/* Holds the snapshot for `holds` reads from the start. */
+void handle_note_seek(struct handles *handles, uint64_t id, uint32_t holds);
 
 /* Appends at most `size` bytes of the snapshot. -ENODATA if there is none. */
-int handle_read_snapshot(uint64_t id, uint64_t request_id, uint64_t offset, size_t size,
-                         struct buffer *out);
+int handle_read_snapshot(struct handles *handles, uint64_t id, uint64_t request_id, uint64_t offset,
+                         size_t size, struct buffer *out);
+
+/* Stores what reader_restore_marks has found. */
+void handle_set_marks(struct handles *handles, uint64_t id, const struct reader *reader);
 
 /* Valid until the handle is closed; NULL if it has none. The caller keeps writers apart. */
-struct draft *handle_draft(uint64_t id);
+struct write_state *handle_write_state(struct handles *handles, uint64_t id);

@@ -1,9 +1,6 @@
 #include "fs/fuse/index.h"
 
-#include <errno.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include "profilefs/base/hash.h"
 
 struct index_item {
     uint64_t key, value;
@@ -17,24 +14,29 @@ static struct index_item *find(const struct index *index, uint64_t key)
     return item;
 }
 
-bool index_get(const struct index *index, uint64_t key, uint64_t *value)
+uint64_t index_get(const struct index *index, uint64_t key)
 {
     const struct index_item *item = find(index, key);
-    if (item)
-        *value = item->value;
-    return item != NULL;
+    return item ? item->value : 0;
 }
 
 int index_set(struct index *index, uint64_t key, uint64_t value)
 {
     struct index_item *item = find(index, key);
+    if (item && !value) {
+        HASH_DEL(index->items, item);
+        free(item);
+        index->count--;
+    }
+    if (!value)
+        return 0;
     if (!item) {
         item = calloc(1, sizeof(*item));
         if (!item)
             return -ENOMEM;
         item->key = key;
         HASH_ADD(hh, index->items, key, sizeof(key), item);
-        if (!item->hh.tbl) {
+        if (!HASH_WAS_ADDED(item)) {
             free(item);
             return -ENOMEM;
         }
@@ -42,16 +44,6 @@ int index_set(struct index *index, uint64_t key, uint64_t value)
     }
     item->value = value;
     return 0;
-}
-
-void index_remove(struct index *index, uint64_t key)
-{
-    struct index_item *item = find(index, key);
-    if (!item)
-        return;
-    HASH_DEL(index->items, item);
-    free(item);
-    index->count--;
 }
 
 void index_free(struct index *index)

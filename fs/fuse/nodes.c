@@ -1,11 +1,8 @@
 #include "fs/fuse/nodes.h"
 
-#include <errno.h>
-#include <stdatomic.h>
 #include <string.h>
 
-#include "fs/fuse/index.h"
-#include "fs/fuse/slab.h"
+#include "profilefs/base/keep.h"
 
 /* An ID is 40 bits of directory, 16 of nonce and 8 of row. */
 #define NONCE_SHIFT 8
@@ -13,20 +10,21 @@
 #define DIRECTORY_STEP (1ULL << DIRECTORY_SHIFT)
 #define ROOT_DIRECTORY DIRECTORY_STEP
 
+#define ENTRIES_MAX 65536
 #define SWEEP_SLACK 512
 
 struct entry {
     _Atomic uint64_t id; /* stored last; 0 while the entry is incomplete */
     struct place place;
-    bool used; /* since the hand last passed */
+    bool used; /* since the clock hand last passed */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct slab entries = {
-    .name = "fuse-nodes", .version = 1, .item_size = sizeof(struct entry), .capacity = 65536};
-static struct index slots; /* by ID */
-static size_t sweep_at;
-static uint32_t hand;
+FROZEN(sizeof(struct entry) == 376 && AT(entry, place, 8) && AT(entry, used, 368));
+FROZEN(sizeof(struct place) == 360 && AT(place, kind, 8) && AT(place, members, 10) &&
+       AT(place, under_self, 12) && AT(place, subject, 16));
+FROZEN(sizeof(struct subject) == 344 && AT(subject, pid, 4) && AT(subject, start_ticks, 8) &&
+       AT(subject, node, 16) && AT(subject, name, 88));
+FROZEN(PLACE_READER_LINK == 4 && SUBJECT_NODE == 3 && SUBJECT_REQUEST == 7);
 
 /* The finalizer of SplitMix64: names that differ in one letter must differ in the high bits. */
 static uint64_t mix(uint64_t value)
@@ -39,7 +37,7 @@ static uint64_t mix(uint64_t value)
 uint64_t inode_of_child(uint64_t parent_inode, const char *name)
 {
     /* 53 bits, for the languages that hold every number in a double. */
-    return (mix(mix(parent_inode) ^ hash_bytes(name, strlen(name))) >> 11) | 2;
+    return (mix(mix(parent_inode) ^ hash_text(name)) >> 11) | 2;
 }
 
 static uint64_t directory_of(uint64_t node)
@@ -61,65 +59,64 @@ uint64_t nodes_usual_id(uint64_t parent, const struct place *place)
 {
     const struct subject *subject = &place->subject;
     uint64_t hash = mix(parent) ^ place->inode;
-    hash = mix(hash) ^ hash_bytes(subject->name, strlen(subject->name));
+    hash = mix(hash) ^ hash_text(subject->name);
     hash = mix(hash) ^ subject->start_ticks;
     hash = mix(hash) ^ (uint64_t)subject->pid;
     return mix(hash) & ~(DIRECTORY_STEP - 1);
 }
 
-static struct entry *find(uint64_t id)
+static struct entry *find(struct nodes *nodes, uint64_t id)
 {
-    uint64_t slot;
-    return index_get(&slots, id, &slot) ? slab_item(&entries, (uint32_t)slot) : NULL;
+    uint64_t number = index_get(&nodes->slots, id);
+    return number ? slab_item(&nodes->entries, (uint32_t)number - 1) : NULL;
 }
 
-static void drop(uint32_t slot)
+static void drop(struct nodes *nodes, uint32_t slot)
 {
-    struct entry *entry = slab_item(&entries, slot);
-    index_remove(&slots, entry->id);
+    struct entry *entry = slab_item(&nodes->entries, slot);
+    index_set(&nodes->slots, entry->id, 0);
     entry->id = 0;
-    slab_give_back(&entries, slot, 1);
+    slab_give_back(&nodes->entries, slot, 1);
 }
 
 /* For a table that is full of living subjects. The next lookup brings the entry back. */
-static void drop_least_used(void)
+static void drop_least_used(struct nodes *nodes)
 {
-    for (;; hand = (hand + 1) % entries.capacity) {
-        struct entry *entry = slab_item(&entries, hand);
+    for (;; nodes->clock_hand = (nodes->clock_hand + 1) % ENTRIES_MAX) {
+        struct entry *entry = slab_item(&nodes->entries, nodes->clock_hand);
         if (!entry->used && entry->place.subject.kind != SUBJECT_NONE) {
-            drop(hand);
+            drop(nodes, nodes->clock_hand);
             return;
         }
         entry->used = false;
     }
 }
 
-static int insert(uint64_t id, const struct place *place)
+static int insert(struct nodes *nodes, uint64_t id, const struct place *place)
 {
-    if (slots.count == entries.capacity) {
-        drop_least_used();
-    }
-    uint32_t slot = slab_take(&entries, 1);
-    if (index_set(&slots, id, slot) < 0) {
-        slab_give_back(&entries, slot, 1);
+    if (nodes->slots.count == ENTRIES_MAX)
+        drop_least_used(nodes);
+    uint32_t slot = slab_take(&nodes->entries, 1);
+    if (index_set(&nodes->slots, id, slot + 1) < 0) {
+        slab_give_back(&nodes->entries, slot, 1);
         return -ENOMEM;
     }
-    struct entry *entry = slab_item(&entries, slot);
+    struct entry *entry = slab_item(&nodes->entries, slot);
     entry->place = *place;
     entry->used = true;
     entry->id = id;
     return 0;
 }
 
-uint64_t nodes_add(uint64_t parent, const struct place *place)
+uint64_t nodes_add(struct nodes *nodes, uint64_t parent, const struct place *place)
 {
-    LOCKED(&lock);
+    LOCKED(&nodes->lock);
     for (uint64_t id = nodes_usual_id(parent, place);; id += DIRECTORY_STEP) {
         if (!id)
             continue;
-        struct entry *entry = find(id);
+        struct entry *entry = find(nodes, id);
         if (!entry)
-            return insert(id, place) < 0 ? 0 : id;
+            return insert(nodes, id, place) < 0 ? 0 : id;
         if (memcmp(&entry->place, place, sizeof(*place)) == 0) {
             entry->used = true;
             return id;
@@ -127,10 +124,10 @@ uint64_t nodes_add(uint64_t parent, const struct place *place)
     }
 }
 
-int nodes_get(uint64_t node, struct place *place)
+int nodes_get(struct nodes *nodes, uint64_t node, struct place *place)
 {
-    LOCKED(&lock);
-    struct entry *entry = find(directory_of(node));
+    LOCKED(&nodes->lock);
+    struct entry *entry = find(nodes, directory_of(node));
     if (!entry)
         return -ENOENT;
     entry->used = true;
@@ -138,63 +135,64 @@ int nodes_get(uint64_t node, struct place *place)
     return 0;
 }
 
-bool nodes_sweep_due(void)
+bool nodes_sweep_due(struct nodes *nodes)
 {
-    LOCKED(&lock);
-    if (slots.count < sweep_at)
+    LOCKED(&nodes->lock);
+    if (nodes->slots.count < nodes->sweep_at)
         return false;
-    sweep_at = 2 * slots.count;
+    nodes->sweep_at = 2 * nodes->slots.count;
     return true;
 }
 
 /* Copies the first entry at or after `*slot`. */
-static bool copy_next(uint32_t *slot, uint64_t *id, struct subject *subject)
+static bool copy_next(struct nodes *nodes, uint32_t *slot, uint64_t *id, struct subject *subject)
 {
-    LOCKED(&lock);
-    *slot = slab_next(&entries, *slot);
+    LOCKED(&nodes->lock);
+    *slot = slab_next(&nodes->entries, *slot);
     if (*slot == SLAB_NONE)
         return false;
-    const struct entry *entry = slab_item(&entries, *slot);
+    const struct entry *entry = slab_item(&nodes->entries, *slot);
     *id = entry->id;
     *subject = entry->place.subject;
     return true;
 }
 
-void nodes_sweep(bool (*exists)(const struct subject *subject))
+void nodes_sweep(struct nodes *nodes, struct model *model,
+                 bool (*exists)(struct model *model, const struct subject *subject))
 {
     uint64_t id;
     struct subject subject;
-    for (uint32_t slot = 0; copy_next(&slot, &id, &subject); slot++) {
-        if (subject.kind == SUBJECT_NONE || exists(&subject))
+    for (uint32_t slot = 0; copy_next(nodes, &slot, &id, &subject); slot++) {
+        if (subject.kind == SUBJECT_NONE || exists(model, &subject))
             continue;
-        LOCKED(&lock);
-        if (find(id) == slab_item(&entries, slot))
-            drop(slot);
+        LOCKED(&nodes->lock);
+        if (find(nodes, id) == slab_item(&nodes->entries, slot))
+            drop(nodes, slot);
     }
-    LOCKED(&lock);
-    sweep_at = 2 * slots.count + SWEEP_SLACK;
-    if (sweep_at > entries.capacity && slots.count + SWEEP_SLACK <= entries.capacity)
-        sweep_at = entries.capacity;
+    LOCKED(&nodes->lock);
+    nodes->sweep_at = 2 * nodes->slots.count + SWEEP_SLACK;
+    if (nodes->sweep_at > ENTRIES_MAX && nodes->slots.count + SWEEP_SLACK <= ENTRIES_MAX)
+        nodes->sweep_at = ENTRIES_MAX;
 }
 
-int nodes_start(const struct place *root)
+int nodes_start(struct nodes *nodes, const struct place *root)
 {
-    int result = slab_open(&entries);
+    int result = slab_open(&nodes->entries, "fuse-nodes", sizeof(struct entry), ENTRIES_MAX);
     if (result < 0)
         return result;
-    SLAB_EACH(slot, &entries) {
-        const struct entry *entry = slab_item(&entries, slot);
+    SLAB_EACH(slot, &nodes->entries) {
+        const struct entry *entry = slab_item(&nodes->entries, slot);
         if (!entry->id)
-            slab_give_back(&entries, slot, 1);
-        else if (index_set(&slots, entry->id, slot) < 0)
+            slab_give_back(&nodes->entries, slot, 1);
+        else if (index_set(&nodes->slots, entry->id, slot + 1) < 0)
             return -ENOMEM;
     }
-    sweep_at = SWEEP_SLACK;
-    return find(ROOT_DIRECTORY) ? 0 : insert(ROOT_DIRECTORY, root);
+    nodes->sweep_at = SWEEP_SLACK;
+    return find(nodes, ROOT_DIRECTORY) ? 0 : insert(nodes, ROOT_DIRECTORY, root);
 }
 
-void nodes_stop(void)
+void nodes_stop(struct nodes *nodes)
 {
-    LOCKED(&lock);
-    index_free(&slots);
+    LOCKED(&nodes->lock);
+    index_free(&nodes->slots);
 }

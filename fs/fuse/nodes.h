@@ -7,7 +7,9 @@
  */
 #pragma once
 
-#include "profilefs/subject.h"
+#include "fs/fuse/index.h"
+#include "fs/fuse/slab.h"
+#include "profilefs/model/model.h"
 
 #define ROOT_NODE 1
 #define NONCE_MAX 0xffffU
@@ -30,21 +32,30 @@ struct place {
     struct subject subject;
 };
 
-int nodes_start(const struct place *root);
-void nodes_stop(void);
+struct nodes {
+    pthread_mutex_t lock;
+    struct slab entries;
+    struct index slots; /* by ID: the entry's slot plus 1 */
+    size_t sweep_at;
+    uint32_t clock_hand; /* the next slot to consider for eviction */
+};
+
+int nodes_start(struct nodes *nodes, const struct place *root);
+void nodes_stop(struct nodes *nodes);
 
 /* The ID of a child, or 0 without memory. */
-uint64_t nodes_add(uint64_t parent, const struct place *place);
+uint64_t nodes_add(struct nodes *nodes, uint64_t parent, const struct place *place);
 
 /* The ID that nodes_add gives, unless another entry has taken it. */
 uint64_t nodes_usual_id(uint64_t parent, const struct place *place);
 
 /* The place that a node is, or that a file lies in. */
-int nodes_get(uint64_t node, struct place *place);
+int nodes_get(struct nodes *nodes, uint64_t node, struct place *place);
 
 /* True, for one caller, once the table has doubled since the last sweep. Then call nodes_sweep. */
-bool nodes_sweep_due(void);
-void nodes_sweep(bool (*exists)(const struct subject *subject));
+bool nodes_sweep_due(struct nodes *nodes);
+void nodes_sweep(struct nodes *nodes, struct model *model,
+                 bool (*exists)(struct model *model, const struct subject *subject));
 
 uint64_t node_of_file(uint64_t directory, unsigned number, unsigned nonce);
 unsigned node_file_number(uint64_t node); /* 0 unless it is a file */

@@ -6,7 +6,7 @@
 /* The size shown by a file that has not been measured: enough for any small one. */
 #define NOMINAL_SIZE 4096
 
-/* names.c */
+/* lookup.c */
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name);
 void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info);
 void on_setattr(fuse_req_t request, fuse_ino_t node, struct stat *wanted, int which,
@@ -18,7 +18,7 @@ void on_readlink(fuse_req_t request, fuse_ino_t node);
 int reply_attributes(struct call *call, size_t size);
 
 /* Whether the caller may have its target for R_OK, W_OK and X_OK, as access(2) asks. */
-int check_target(struct opening *target, int mask);
+int check_target(struct call *call, int mask);
 
 /* contents.c; a directory is opened, read and released as a file is. */
 void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info);

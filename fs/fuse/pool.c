@@ -1,14 +1,11 @@
-#include "fs/fuse/pool.h"
-
-#include <errno.h>
+/* Runs slow calls on threads, fairly between accounts, and fails those that are overdue. */
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 #include <utlist.h>
 
-#include "fs/fuse/accounts.h"
-#include "profilefs/proc.h"
-#include "profilefs/status.h"
+#include "fs/fuse/call.h"
+#include "profilefs/base/status.h"
+#include "profilefs/probes/proc.h"
 
 #define DEADLINE_NS (1800 * NS_PER_MS)
 #define BULK_DEADLINE_NS (20 * NS_PER_SECOND)
@@ -17,7 +14,7 @@
 
 #define THREADS_MAX 128
 #define THREAD_STACK_BYTES ((size_t)1 << 20)
-#define RUNNING_PER_TOPIC 4 /* for one account */
+#define RUNNING_PER_RESOURCE 4 /* for one account */
 #define RUNNING_PER_ACCOUNT 16
 #define URGENT_PER_ACCOUNT 24
 #define WAITING_PER_ACCOUNT 1024
@@ -26,242 +23,234 @@
 #define TIMEOUTS "read_timeouts"
 #define REFUSALS "read_refusals"
 
-struct job {
+struct queued_call {
     struct call call;
-    enum pace pace;
+    enum call_class class;
     uint64_t account;
-    uint64_t topic; /* jobs that would wait for the same thing */
+    uint64_t resource; /* the same for calls that would wait for the same thing */
     uint64_t submitted_ns, deadline_ns;
     pid_t thread;
     bool busy;    /* its thread was runnable when the deadlines were last checked */
     bool overdue; /* it has been failed, but still holds its thread */
-    struct job *prev, *next;
+    struct queued_call *prev, *next;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t work = PTHREAD_COND_INITIALIZER;
-static pthread_cond_t watch = PTHREAD_COND_INITIALIZER;
-static struct job *waiting, *running;
-static unsigned threads, idle_threads, called_threads;
-static bool stopping, watching;
-static pthread_t watcher;
-
-static int wait_for(pthread_cond_t *condition, uint64_t duration_ns)
+static bool wait_for(struct pool *pool, pthread_cond_t *condition, uint64_t duration_ns)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    duration_ns += (uint64_t)until.tv_nsec;
-    until.tv_sec += (time_t)(duration_ns / NS_PER_SECOND);
-    until.tv_nsec = (long)(duration_ns % NS_PER_SECOND);
-    return pthread_cond_clockwait(condition, &lock, CLOCK_MONOTONIC, &until);
+    struct timespec deadline = monotonic_deadline(duration_ns);
+    return condition_wait_until(condition, &pool->lock, &deadline);
 }
 
-static uint64_t topic_of(const struct call *call)
+static uint64_t resource_of(const struct call *call)
 {
-    const struct subject *subject = &call->target.spot.place.subject;
-    uint64_t topic = hash_bytes(subject, sizeof(*subject));
+    const struct subject *subject = &call->target.location.place.subject;
+    uint64_t resource = hash_bytes(subject, sizeof(*subject));
     if (subject->kind == SUBJECT_TASK)
-        return topic;
-    return (topic ^ hash_bytes(call->name, strlen(call->name))) + call->target.number +
-           ((uint64_t)call->target.spot.place.members << 8);
+        return resource;
+    return (resource ^ hash_text(call->name)) + call->target.number +
+           ((uint64_t)call->target.location.place.members << 8);
 }
 
-static bool is_stuck(uint64_t topic)
+static bool is_stuck(struct pool *pool, uint64_t resource)
 {
-    const struct job *job;
-    DL_FOREACH(running, job)
-        if (job->overdue && job->topic == topic)
+    const struct queued_call *item;
+    DL_FOREACH(pool->running, item)
+        if (item->overdue && item->resource == resource)
             return true;
     return false;
 }
 
-static bool may_run(const struct job *job)
+static bool may_run(struct pool *pool, const struct queued_call *item)
 {
-    unsigned of_account = 0, of_topic = 0;
-    const struct job *other;
-    DL_FOREACH(running, other) {
-        if (!other->overdue && other->account == job->account) {
+    unsigned of_account = 0, of_resource = 0;
+    const struct queued_call *other;
+    DL_FOREACH(pool->running, other) {
+        if (!other->overdue && other->account == item->account) {
             of_account++;
-            of_topic += other->topic == job->topic;
+            of_resource += other->resource == item->resource;
         }
     }
-    return of_account < (job->pace == PACE_URGENT ? URGENT_PER_ACCOUNT : RUNNING_PER_ACCOUNT) &&
-           of_topic < RUNNING_PER_TOPIC && !is_stuck(job->topic);
+    return of_account < (item->class == CALL_URGENT ? URGENT_PER_ACCOUNT : RUNNING_PER_ACCOUNT) &&
+           of_resource < RUNNING_PER_RESOURCE && !is_stuck(pool, item->resource);
 }
 
-static struct job *next_job(void)
+static struct queued_call *next_call(struct pool *pool)
 {
-    struct job *job;
-    DL_FOREACH(waiting, job)
-        if (may_run(job))
+    struct queued_call *item;
+    DL_FOREACH(pool->waiting, item)
+        if (may_run(pool, item))
             break;
-    return job;
+    return item;
 }
 
-static void *serve(void *unused);
+static void *serve(void *context);
 
 /* Wakes or makes one thread, which does the same if it leaves work behind. */
-static void call_thread(void)
+static void call_thread(struct pool *pool)
 {
-    if (called_threads || !next_job())
+    if (pool->thread_called || !next_call(pool))
         return;
-    if (idle_threads) {
-        pthread_cond_signal(&work);
-        called_threads = 1;
+    if (pool->idle_threads) {
+        pthread_cond_signal(&pool->work);
+        pool->thread_called = true;
         return;
     }
     pthread_t thread;
     pthread_attr_t attributes;
-    if (threads == THREADS_MAX || pthread_attr_init(&attributes) != 0)
+    if (pool->threads == THREADS_MAX || pthread_attr_init(&attributes) != 0)
         return;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    if (pthread_create(&thread, &attributes, serve, NULL) == 0) {
-        threads++;
-        called_threads = 1;
+    if (pthread_create(&thread, &attributes, serve, pool) == 0) {
+        pool->threads++;
+        pool->thread_called = true;
     }
     pthread_attr_destroy(&attributes);
 }
 
-static void run_job(struct job *job)
+static void run_call(struct pool *pool, struct queued_call *item)
 {
-    DL_DELETE(waiting, job);
-    DL_APPEND(running, job);
-    job->thread = gettid();
-    call_thread();
-    pthread_mutex_unlock(&lock);
-    call_finish(&job->call, job->call.answer(&job->call));
-    pthread_mutex_lock(&lock);
-    DL_DELETE(running, job);
-    free(job);
+    DL_DELETE(pool->waiting, item);
+    DL_APPEND(pool->running, item);
+    item->thread = gettid();
+    call_thread(pool);
+    pthread_mutex_unlock(&pool->lock);
+    call_finish(&item->call, item->call.answer(&item->call));
+    pthread_mutex_lock(&pool->lock);
+    DL_DELETE(pool->running, item);
+    free(item);
 }
 
-static void *serve(void *unused)
+static void *serve(void *context)
 {
+    struct pool *pool = context;
     pthread_setname_np(pthread_self(), "slow-reads");
-    LOCKED(&lock);
-    for (bool rested = false;;) {
-        called_threads = 0;
-        struct job *job = next_job();
-        if (job) {
-            run_job(job);
-            rested = false;
-        } else if (rested || stopping) {
+    LOCKED(&pool->lock);
+    for (bool timed_out = false;;) {
+        pool->thread_called = false;
+        struct queued_call *item = next_call(pool);
+        if (item) {
+            run_call(pool, item);
+            timed_out = false;
+        } else if (timed_out || pool->stopping) {
             break;
         } else {
-            idle_threads++;
-            rested = wait_for(&work, IDLE_NS) == ETIMEDOUT;
-            idle_threads--;
+            pool->idle_threads++;
+            timed_out = !wait_for(pool, &pool->work, IDLE_NS);
+            pool->idle_threads--;
         }
     }
-    threads--;
-    if (stopping)
-        pthread_cond_signal(&watch);
-    return unused;
+    pool->threads--;
+    if (pool->stopping)
+        pthread_cond_signal(&pool->watch);
+    return NULL;
 }
 
-static void time_out(struct job *job)
+static void time_out(struct queued_call *item)
 {
-    fuse_req_t request = call_claim(&job->call);
+    fuse_req_t request = call_claim(&item->call);
     if (request) {
         status_count(TIMEOUTS, 1);
-        if (job->call.expire)
-            job->call.expire(&job->call);
+        if (item->call.expire)
+            item->call.expire(&item->call);
         fuse_reply_err(request, ETIMEDOUT);
     }
-    job->overdue = true;
+    item->overdue = true;
 }
 
-static void extend(struct job *job, uint64_t since_ns, uint64_t now_ns)
+static void extend(struct queued_call *item, uint64_t since_ns, uint64_t now_ns)
 {
-    if (job->deadline_ns < job->submitted_ns + BULK_DEADLINE_NS)
-        job->deadline_ns += now_ns - (since_ns > job->submitted_ns ? since_ns : job->submitted_ns);
+    if (item->deadline_ns < item->submitted_ns + BULK_DEADLINE_NS)
+        item->deadline_ns +=
+            now_ns - (since_ns > item->submitted_ns ? since_ns : item->submitted_ns);
 }
 
-/* Whether it waits for its topic's turn, or for its account's, behind a job that is busy. */
-static bool is_behind_busy_job(const struct job *job)
+/* Whether it waits behind a busy call, for the same resource or else of the same account. */
+static bool is_behind_busy_call(struct pool *pool, const struct queued_call *item)
 {
-    bool topic_runs = false, topic_busy = false, account_busy = false;
-    const struct job *other;
-    DL_FOREACH(running, other) {
-        topic_runs |= other->topic == job->topic;
-        topic_busy |= other->topic == job->topic && other->busy;
-        account_busy |= other->account == job->account && other->busy;
+    bool resource_runs = false, resource_busy = false, account_busy = false;
+    const struct queued_call *other;
+    DL_FOREACH(pool->running, other) {
+        resource_runs |= other->resource == item->resource;
+        resource_busy |= other->resource == item->resource && other->busy;
+        account_busy |= other->account == item->account && other->busy;
     }
-    return topic_runs ? topic_busy : account_busy;
+    return resource_runs ? resource_busy : account_busy;
 }
 
 /*
  * The deadline is for what is stuck. Time spent working or waiting for a CPU does not count, or
  * reads would fail just when the machine is overloaded and they are most wanted.
  */
-static void extend_deadlines(uint64_t since_ns, uint64_t now_ns)
+static void extend_deadlines(struct pool *pool, uint64_t since_ns, uint64_t now_ns)
 {
-    struct job *job;
+    struct queued_call *item;
     struct process_stat stat;
-    DL_FOREACH(running, job) {
-        job->busy = !job->overdue && now_ns - job->submitted_ns > WATCH_INTERVAL_NS &&
-                    process_read_stat(getpid(), job->thread, &stat) == 0 && stat.state == 'R';
-        if (job->busy)
-            extend(job, since_ns, now_ns);
+    DL_FOREACH(pool->running, item) {
+        item->busy = !item->overdue && now_ns - item->submitted_ns > WATCH_INTERVAL_NS &&
+                     process_read_stat(getpid(), item->thread, &stat) == 0 && stat.state == 'R';
+        if (item->busy)
+            extend(item, since_ns, now_ns);
     }
-    DL_FOREACH(waiting, job)
-        if (is_behind_busy_job(job))
-            extend(job, since_ns, now_ns);
+    DL_FOREACH(pool->waiting, item)
+        if (is_behind_busy_call(pool, item))
+            extend(item, since_ns, now_ns);
 }
 
 /* Gives the number of threads that are stuck. */
-static unsigned enforce_deadlines(uint64_t now)
+static unsigned enforce_deadlines(struct pool *pool, uint64_t now)
 {
     unsigned stuck = 0;
-    struct job *job, *next;
-    DL_FOREACH_SAFE(waiting, job, next) {
-        if (job->deadline_ns <= now) {
-            time_out(job);
-            DL_DELETE(waiting, job);
-            free(job);
+    struct queued_call *item, *next;
+    DL_FOREACH_SAFE(pool->waiting, item, next) {
+        if (item->deadline_ns <= now) {
+            time_out(item);
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds `item` */
+            DL_DELETE(pool->waiting, item);
+            free(item);
         }
     }
-    DL_FOREACH(running, job) {
-        if (job->deadline_ns <= now) {
-            time_out(job);
+    DL_FOREACH(pool->running, item) {
+        if (item->deadline_ns <= now) {
+            time_out(item);
             stuck++;
         }
     }
     return stuck;
 }
 
-static void *keep_time(void *unused)
+static void *watch_deadlines(void *context)
 {
+    struct pool *pool = context;
     pthread_setname_np(pthread_self(), "deadlines");
-    LOCKED(&lock);
+    LOCKED(&pool->lock);
     for (uint64_t checked_ns = 0;;) {
         uint64_t now_ns = boot_ns();
-        extend_deadlines(checked_ns, now_ns);
+        extend_deadlines(pool, checked_ns, now_ns);
         checked_ns = now_ns;
-        unsigned stuck = enforce_deadlines(now_ns);
-        call_thread();
-        if (stopping && !waiting && threads == stuck)
-            return unused;
-        watching = waiting || threads - idle_threads > stuck;
-        if (watching || stopping)
-            wait_for(&watch, WATCH_INTERVAL_NS);
+        unsigned stuck = enforce_deadlines(pool, now_ns);
+        call_thread(pool);
+        if (pool->stopping && !pool->waiting && pool->threads == stuck)
+            return NULL;
+        pool->watching = pool->waiting || pool->threads - pool->idle_threads > stuck;
+        if (pool->watching || pool->stopping)
+            wait_for(pool, &pool->watch, WATCH_INTERVAL_NS);
         else
-            pthread_cond_wait(&watch, &lock);
+            pthread_cond_wait(&pool->watch, &pool->lock);
     }
 }
 
-static int admit(const struct job *job)
+static int admit(struct pool *pool, const struct queued_call *item)
 {
-    if (is_stuck(job->topic)) {
+    if (is_stuck(pool, item->resource)) {
         status_count(TIMEOUTS, 1);
         return -ETIMEDOUT;
     }
     unsigned all = 0, of_account = 0;
-    const struct job *other;
-    DL_FOREACH(waiting, other) {
+    const struct queued_call *other;
+    DL_FOREACH(pool->waiting, other) {
         all++;
-        of_account += other->account == job->account;
+        of_account += other->account == item->account;
     }
     if (of_account < WAITING_PER_ACCOUNT && (all < WAITING_MAX || !of_account))
         return 0;
@@ -269,48 +258,47 @@ static int admit(const struct job *job)
     return -EAGAIN;
 }
 
-int pool_submit(const struct call *call, enum pace pace)
+int pool_submit(struct pool *pool, const struct call *call, enum call_class class)
 {
-    struct job *job = malloc(sizeof(*job));
-    if (!job)
+    struct queued_call *item = malloc(sizeof(*item));
+    if (!item)
         return -ENOMEM;
-    *job = (struct job){
+    *item = (struct queued_call){
         .call = *call,
-        .pace = pace,
+        .class = class,
         .account = account_of(&call->target.reader),
-        .topic = topic_of(call),
+        .resource = resource_of(call),
         .submitted_ns = boot_ns(),
     };
-    job->deadline_ns = job->submitted_ns + (pace == PACE_BULK ? BULK_DEADLINE_NS : DEADLINE_NS);
+    item->deadline_ns = item->submitted_ns + (class == CALL_BULK ? BULK_DEADLINE_NS : DEADLINE_NS);
 
-    LOCKED(&lock);
-    int result = admit(job);
+    LOCKED(&pool->lock);
+    int result = admit(pool, item);
     if (result < 0) {
-        free(job);
+        free(item);
         return result;
     }
-    DL_APPEND(waiting, job);
-    call_thread();
-    if (!watching)
-        pthread_cond_signal(&watch);
-    watching = true;
+    DL_APPEND(pool->waiting, item);
+    call_thread(pool);
+    if (!pool->watching)
+        pthread_cond_signal(&pool->watch);
+    pool->watching = true;
     return 0;
 }
 
-int pool_start(void)
+int pool_start(struct pool *pool)
 {
     status_count(TIMEOUTS, 0);
     status_count(REFUSALS, 0);
-    stopping = false;
-    return -pthread_create(&watcher, NULL, keep_time, NULL);
+    return -pthread_create(&pool->watcher, NULL, watch_deadlines, pool);
 }
 
-void pool_stop(void)
+void pool_stop(struct pool *pool)
 {
-    pthread_mutex_lock(&lock);
-    stopping = true;
-    pthread_cond_broadcast(&work);
-    pthread_cond_signal(&watch);
-    pthread_mutex_unlock(&lock);
-    pthread_join(watcher, NULL);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->work);
+    pthread_cond_signal(&pool->watch);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_join(pool->watcher, NULL);
 }

@@ -1,13 +1,13 @@
 #include "fs/fuse/procfs.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/nsfs.h>
 #include <mntent.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <unistd.h>
+
+#include "profilefs/base/scan.h"
 
 #define PATH_SIZE 48
 #define STATUS_LIMIT ((size_t)1 << 20) /* room for 65,536 groups */
@@ -26,30 +26,21 @@ int procfs_open(pid_t thread, const char *file)
 }
 
 /* The rest of a line of `status`. The kernel escapes newlines in the name, so none is forged. */
-static const char *field(const struct buffer *status, const char *newline_and_key)
+static struct slice field(const struct buffer *status, const char *newline_and_key)
 {
     const char *line = status->data ? strstr(status->data, newline_and_key) : NULL;
-    return line ? line + strlen(newline_and_key) : "";
-}
-
-/* Moves past the next number on the line. */
-static bool next_number(const char **cursor, uint32_t *number)
-{
-    const char *start = *cursor + strspn(*cursor, " \t");
-    if (*start < '0' || *start > '9')
-        return false;
-    char *end;
-    *number = (uint32_t)strtoul(start, &end, 10);
-    *cursor = end;
-    return true;
+    line = line ? line + strlen(newline_and_key) : "";
+    return (struct slice){line, strcspn(line, "\n")};
 }
 
 /* Reads the real ID, and says whether the effective and the saved one are the same. */
-static bool one_id(const char *line, uint32_t *id)
+static bool one_id(struct slice line, uint32_t *id)
 {
-    uint32_t effective, saved;
-    return next_number(&line, id) && next_number(&line, &effective) && next_number(&line, &saved) &&
-           effective == *id && saved == *id;
+    uint64_t real = 0, effective, saved;
+    bool same = scan_integer(&line, &real) && scan_integer(&line, &effective) &&
+                scan_integer(&line, &saved) && effective == real && saved == real;
+    *id = (uint32_t)real;
+    return same;
 }
 
 int procfs_read_credentials(pid_t thread, struct credentials *credentials)
@@ -67,14 +58,14 @@ int procfs_read_credentials(pid_t thread, struct credentials *credentials)
                          one_id(field(&status, "\nGid:"), &credentials->gid) &&
                          file.st_uid == credentials->uid;
 
-    uint32_t number;
-    const char *line = field(&status, "\nTgid:");
-    if (!next_number(&line, &number))
+    uint64_t number;
+    struct slice line = field(&status, "\nTgid:");
+    if (!scan_integer(&line, &number))
         return -ESRCH;
     credentials->pid = (pid_t)number;
 
     line = field(&status, "\nNSpid:");
-    while (credentials->levels < PID_LEVELS_MAX && next_number(&line, &number))
+    while (credentials->levels < PID_LEVELS_MAX && scan_integer(&line, &number))
         credentials->numbers[credentials->levels++] = (pid_t)number;
     if (!credentials->levels) /* a kernel without PID namespaces */
         credentials->numbers[credentials->levels++] = thread;
@@ -101,8 +92,8 @@ static bool has_group(pid_t thread, gid_t wanted)
     CLEANUP(buffer_free) struct buffer status = {0};
     if (buffer_read_file(&status, AT_FDCWD, proc_path(path, thread, "status"), STATUS_LIMIT) < 0)
         return false;
-    uint32_t group;
-    for (const char *line = field(&status, "\nGroups:"); next_number(&line, &group);)
+    uint64_t group;
+    for (struct slice line = field(&status, "\nGroups:"); scan_integer(&line, &group);)
         if (group == wanted)
             return true;
     return false;

@@ -1,7 +1,7 @@
 /* What procfs says about who a process is, and about whom it would show it to. */
 #pragma once
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
 #define PID_LEVELS_MAX 33
 

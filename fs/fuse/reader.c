@@ -1,32 +1,37 @@
 #include "fs/fuse/reader.h"
 
-#include <errno.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "fs/fuse/procfs.h"
-#include "profilefs/model.h"
-#include "profilefs/proc.h"
+#include "profilefs/probes/proc.h"
 
 /* No file, and so no container, can have it. */
 #define NOBODYS_NAME "/"
 
-static uint64_t daemon_namespace;
+#define CACHE_NS (20 * NS_PER_MS)
 
-/* Where a number was last found, so that visiting every task is not quadratic. Always checked. */
-static _Atomic pid_t hints[16384];
-
-void readers_start(void)
+void readers_start(struct readers *readers, struct model *model)
 {
-    if (process_namespace(getpid(), "pid", &daemon_namespace) < 0)
-        daemon_namespace = 0;
+    readers->model = model;
+    if (process_namespace(getpid(), "pid", &readers->daemon_namespace) < 0)
+        readers->daemon_namespace = 0;
+    /* Every entry has one from the start, so that the number of descriptors never changes. */
+    for (size_t i = 0; i < COUNT_OF(readers->cache); i++)
+        readers->cache[i].fd = procfs_open(getpid(), "cgroup");
 }
 
-static int find_pid_namespace(struct reader *reader)
+void readers_stop(struct readers *readers)
 {
-    if (daemon_namespace && process_namespace(reader->thread, "pid", &reader->pid_namespace) == 0) {
-        reader->private_pids = reader->pid_namespace != daemon_namespace;
+    for (size_t i = 0; i < COUNT_OF(readers->cache); i++)
+        close_fd(&readers->cache[i].fd);
+}
+
+static int find_pid_namespace(struct readers *readers, struct reader *reader)
+{
+    if (readers->daemon_namespace &&
+        process_namespace(reader->thread, "pid", &reader->pid_namespace) == 0) {
+        reader->private_pids = reader->pid_namespace != readers->daemon_namespace;
         return 0;
     }
     /* That link is closed to a daemon that may not trace the reader. */
@@ -37,11 +42,13 @@ static int find_pid_namespace(struct reader *reader)
     return result;
 }
 
-int reader_identify(pid_t thread, uid_t uid, gid_t gid, struct reader *reader)
+static int identify(struct readers *readers, pid_t thread, uid_t uid, gid_t gid,
+                    struct reader *reader)
 {
     *reader = (struct reader){.thread = thread, .uid = uid, .gid = gid};
     struct membership membership;
-    if (thread <= 0 || find_pid_namespace(reader) < 0 || model_membership(thread, &membership) < 0)
+    if (thread <= 0 || find_pid_namespace(readers, reader) < 0 ||
+        model_membership(readers->model, thread, &membership) < 0)
         return -EACCES;
 
     reader->in_runtime = membership.confinement[0] != '\0';
@@ -52,40 +59,122 @@ int reader_identify(pid_t thread, uid_t uid, gid_t gid, struct reader *reader)
     reader->outermost_serial = membership.outermost_serial;
     reader->outermost_owner = membership.outermost_owner;
     if (membership.trusted)
-        reader->standing = READER_SEES_ALL;
+        reader->role = READER_SEES_ALL;
     else if (membership.confined || reader->private_pids)
-        reader->standing = READER_CONFINED;
+        reader->role = READER_CONFINED;
     else
-        reader->standing = uid == 0 ? READER_SEES_ALL : READER_ON_HOST;
+        reader->role = uid == 0 ? READER_SEES_ALL : READER_ON_HOST;
     return 0;
 }
 
-static void follow_rename(const struct container_mark *mark, char name[NAME_SIZE])
+static bool read_cgroups(int fd, struct cgroups_text *cgroups)
 {
-    if (*name && model_name_of(mark, name) < 0)
+    cgroups->length = pread(fd, cgroups->text, sizeof(cgroups->text), 0);
+    return cgroups->length > 0 && (size_t)cgroups->length < sizeof(cgroups->text);
+}
+
+static bool is_current(struct model *model, const struct cached_reader *cached)
+{
+    const struct reader *known = &cached->reader;
+    struct cgroups_text now;
+    return boot_ns() < cached->until_ns && read_cgroups(cached->fd, &now) &&
+           now.length == cached->cgroups.length &&
+           memcmp(now.text, cached->cgroups.text, (size_t)now.length) == 0 &&
+           (!*known->container || model_contains(model, known->own, known->container));
+}
+
+int reader_identify(struct readers *readers, pid_t thread, uid_t uid, gid_t gid,
+                    struct reader *reader)
+{
+    struct cached_reader *cached = &readers->cache[(size_t)thread % COUNT_OF(readers->cache)];
+    struct reader *known = &cached->reader;
+    if (pthread_mutex_trylock(&cached->lock) != 0)
+        return identify(readers, thread, uid, gid, reader);
+
+    int result = 0;
+    if (known->thread != thread || known->uid != uid || known->gid != gid ||
+        !is_current(readers->model, cached)) {
+        int fd = procfs_open(thread, "cgroup");
+        if (fd >= 0) {
+            close_fd(&cached->fd);
+            cached->fd = fd;
+        }
+        /* Read first, so that a move in between shows the next time. */
+        bool cacheable = fd >= 0 && read_cgroups(fd, &cached->cgroups);
+        result = identify(readers, thread, uid, gid, known);
+        cached->until_ns = cacheable && result == 0 ? boot_ns() + CACHE_NS : 0;
+    }
+    *reader = *known;
+    pthread_mutex_unlock(&cached->lock);
+    return result;
+}
+
+static void follow_rename(struct model *model, const struct container_mark *mark,
+                          char name[NAME_SIZE])
+{
+    if (*name && model_name_of(model, mark, name) < 0)
         text_copy(name, NAME_SIZE, NOBODYS_NAME);
 }
 
-void reader_follow_renames(struct reader *reader)
+void reader_follow_renames(struct model *model, struct reader *reader)
 {
-    follow_rename(&reader->container_mark, reader->container);
-    follow_rename(&reader->own_mark, reader->own);
+    follow_rename(model, &reader->container_mark, reader->container);
+    follow_rename(model, &reader->own_mark, reader->own);
 }
 
-int reader_study(struct reader *reader)
+static bool lacks_mark(const char *name, const struct container_mark *mark)
 {
-    if (reader->studied)
+    return *name && !mark->serial;
+}
+
+/* If the opening thread itself asks, a name that has gone is taken to have been changed. */
+static bool is_same_container(struct model *model, const char *then, const char *now,
+                              bool same_thread)
+{
+    struct subject found;
+    if (!*now || model_find(model, SUBJECT_CONTAINER, "", then, &found) < 0)
+        return *now && same_thread;
+    return strcmp(found.name, now) == 0;
+}
+
+static bool restore_marks_from(struct readers *readers, struct reader *opener, pid_t thread,
+                               bool same_thread)
+{
+    struct reader now;
+    bool container = lacks_mark(opener->container, &opener->container_mark);
+    bool own = lacks_mark(opener->own, &opener->own_mark);
+    if (!(container || own) || reader_identify(readers, thread, opener->uid, opener->gid, &now) < 0)
+        return false;
+    container = container &&
+                is_same_container(readers->model, opener->container, now.container, same_thread);
+    own = own && is_same_container(readers->model, opener->own, now.own, same_thread);
+    if (container)
+        opener->container_mark = now.container_mark;
+    if (own)
+        opener->own_mark = now.own_mark;
+    return container || own;
+}
+
+bool reader_restore_marks(struct readers *readers, struct reader *opener, pid_t user)
+{
+    bool restored = restore_marks_from(readers, opener, user, user == opener->thread);
+    return restore_marks_from(readers, opener, opener->thread, false) || restored;
+}
+
+int reader_load_details(struct reader *reader)
+{
+    if (reader->has_details)
         return 0;
     struct credentials credentials;
     if (procfs_read_credentials(reader->thread, &credentials) < 0)
         return -EACCES;
     reader->pid = credentials.pid;
     reader->pid_level = credentials.levels - 1;
-    if (reader->standing != READER_SEES_ALL && reader->uid != 0) {
+    if (reader->role != READER_SEES_ALL && reader->uid != 0) {
         reader->hidden_by_host = procfs_hides(getpid(), reader->thread, reader->gid);
         reader->hidden_by_own = procfs_hides(reader->thread, reader->thread, reader->gid);
     }
-    reader->studied = true;
+    reader->has_details = true;
     return 0;
 }
 
@@ -111,27 +200,28 @@ pid_t reader_number_for(const struct reader *reader, pid_t pid)
     return target.numbers[reader->pid_level];
 }
 
-static _Atomic pid_t *hint_for(const struct reader *reader, pid_t number)
+static _Atomic pid_t *hint_for(struct readers *readers, const struct reader *reader, pid_t number)
 {
-    return &hints[(reader->pid_namespace * 2654435761U + (uint64_t)number) % COUNT_OF(hints)];
+    uint64_t hash = reader->pid_namespace * 2654435761U + (uint64_t)number;
+    return &readers->hints[hash % COUNT_OF(readers->hints)];
 }
 
-int reader_find_number(const struct reader *reader, const struct subject *scope, pid_t number,
-                       pid_t *pid)
+int reader_find_number(struct readers *readers, const struct reader *reader,
+                       const struct subject *scope, pid_t number, pid_t *pid)
 {
-    *pid = reader->private_pids ? *hint_for(reader, number) : number;
+    *pid = reader->private_pids ? *hint_for(readers, reader, number) : number;
     if (*pid && reader_number_for(reader, *pid) == number)
         return 0;
 
-    CLEANUP(pid_list_free) pid_list pids = {0};
-    int result = model_list_tasks(scope, &pids);
+    CLEANUP(list_free) pid_list pids = {0};
+    int result = model_list_tasks(readers->model, scope, &pids);
     if (result < 0)
         return result;
     *pid = 0;
     LIST_EACH(candidate, &pids) {
         pid_t its_number = reader_number_for(reader, *candidate);
         if (its_number)
-            *hint_for(reader, its_number) = *candidate;
+            *hint_for(readers, reader, its_number) = *candidate;
         if (its_number == number)
             *pid = *candidate;
     }

@@ -1,9 +1,9 @@
-/* Who is asking, and how processes look from where they stand. access.h draws the conclusions. */
+/* Who is asking, and how they number processes. access.h decides what they may see. */
 #pragma once
 
-#include "profilefs/model.h"
+#include "profilefs/model/model.h"
 
-enum standing {
+enum reader_role {
     READER_CONFINED,
     READER_ON_HOST,
     READER_SEES_ALL,
@@ -14,7 +14,7 @@ struct reader {
     pid_t thread;
     uid_t uid;
     gid_t gid;
-    uint32_t standing;
+    uint32_t role;
     bool in_runtime;           /* `own` is a container runtime's */
     bool private_pids;         /* it is in another PID namespace than the daemon */
     uint64_t pid_namespace;    /* that one's inode, or 0 if it cannot be read */
@@ -24,24 +24,61 @@ struct reader {
     uint64_t outermost_serial; /* as in struct membership */
     uid_t outermost_owner;
 
-    /* Set by reader_study. */
-    bool studied;
+    /* Set by reader_load_details. */
+    bool has_details;
     bool hidden_by_host; /* the daemon's /proc would hide other users' processes from it */
     bool hidden_by_own;  /* the /proc of its own mount namespace does */
     pid_t pid;
     uint32_t pid_level; /* how far its PID namespace lies below the daemon's */
 };
 
-void readers_start(void);
+static inline bool reader_is_confined(const struct reader *reader)
+{
+    return reader->role == READER_CONFINED;
+}
 
-/* Both give -EACCES for a reader that cannot be identified. */
-int reader_identify(pid_t thread, uid_t uid, gid_t gid, struct reader *reader);
+/*
+ * One read takes several requests, and identifying the reader costs more than any of them. So the
+ * result is used again, but only for the same thread in the same cgroups, and only for a moment.
+ */
+struct cached_reader {
+    pthread_mutex_t lock;
+    int fd; /* its file `cgroup` in procfs, which fails once the thread has gone */
+    uint64_t until_ns;
+    struct cgroups_text {
+        ssize_t length;
+        char text[4096];
+    } cgroups;
+    struct reader reader;
+};
+
+struct readers {
+    struct model *model;
+    uint64_t daemon_namespace;
+    struct cached_reader cache[13];
+    /* Where a PID number was last found, so that visiting every task is not quadratic. */
+    _Atomic pid_t hints[16384];
+};
+
+void readers_start(struct readers *readers, struct model *model);
+void readers_stop(struct readers *readers);
+
+/* -EACCES for a reader that cannot be identified, as from reader_load_details. */
+int reader_identify(struct readers *readers, pid_t thread, uid_t uid, gid_t gid,
+                    struct reader *reader);
 
 /* For one that was identified earlier: its containers may have new names, or be gone. */
-void reader_follow_renames(struct reader *reader);
+void reader_follow_renames(struct model *model, struct reader *reader);
+
+/*
+ * An upgrade leaves an opener the names of its containers, but no marks, so they count as gone.
+ * This takes the marks from `user`, who uses the descriptor now, or from the opening thread, if
+ * either is still in those containers. True if there are new marks.
+ */
+bool reader_restore_marks(struct readers *readers, struct reader *opener, pid_t user);
 
 /* Learns what the functions below need. It takes as long as the reader's mount table makes it. */
-int reader_study(struct reader *reader);
+int reader_load_details(struct reader *reader);
 
 /* Whether the reader passes the kernel's test for reading the process's private files. */
 bool reader_owns(const struct reader *reader, pid_t pid);
@@ -50,5 +87,5 @@ bool reader_owns(const struct reader *reader, pid_t pid);
 pid_t reader_number_for(const struct reader *reader, pid_t pid);
 
 /* The reverse, among the processes of a container or of the node. */
-int reader_find_number(const struct reader *reader, const struct subject *scope, pid_t number,
-                       pid_t *pid);
+int reader_find_number(struct readers *readers, const struct reader *reader,
+                       const struct subject *scope, pid_t number, pid_t *pid);

@@ -1,25 +1,20 @@
 #include "fs/fuse/slab.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "profilefs/keep.h"
+#include "profilefs/base/keep.h"
 
 #define WORD_BITS 64U
+#define PAGE_BYTES ((size_t)getpagesize())
 
 /* This much stays resident, so that ordinary use takes no page faults. */
 #define WARM_BYTES ((size_t)256 * 1024)
 
-static size_t page_size(void)
-{
-    return (size_t)getpagesize();
-}
-
 static size_t round_to_pages(size_t bytes)
 {
-    return (bytes + page_size() - 1) / page_size() * page_size();
+    return (bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
 }
 
 static size_t bitmap_bytes(const struct slab *slab)
@@ -27,15 +22,15 @@ static size_t bitmap_bytes(const struct slab *slab)
     return round_to_pages(slab->capacity / 8);
 }
 
-int slab_open(struct slab *slab)
+int slab_open(struct slab *slab, const char *name, size_t item_size, uint32_t capacity)
 {
-    size_t size = bitmap_bytes(slab) + round_to_pages(slab->capacity * slab->item_size);
-    void *region = keep_region(slab->name, slab->version, size, NULL);
+    *slab = (struct slab){.item_size = item_size, .capacity = capacity};
+    size_t size = bitmap_bytes(slab) + round_to_pages(capacity * item_size);
+    void *region = keep_region(name, size);
     if (!region)
         return -errno;
     slab->taken = region;
     slab->items = (char *)region + bitmap_bytes(slab);
-    slab->first_free = 0;
     return 0;
 }
 
@@ -90,7 +85,7 @@ uint32_t slab_take(struct slab *slab, uint32_t count)
 static bool page_is_idle(const struct slab *slab, size_t offset)
 {
     uint32_t first = (uint32_t)(offset / slab->item_size);
-    uint32_t end = (uint32_t)((offset + page_size() - 1) / slab->item_size) + 1;
+    uint32_t end = (uint32_t)((offset + PAGE_BYTES - 1) / slab->item_size) + 1;
     if (end > slab->capacity)
         end = slab->capacity;
     return find(slab, first, end, true) == end;
@@ -98,14 +93,14 @@ static bool page_is_idle(const struct slab *slab, size_t offset)
 
 static void release_pages(struct slab *slab, uint32_t first, uint32_t count)
 {
-    size_t start = first * slab->item_size / page_size() * page_size();
+    size_t start = first * slab->item_size / PAGE_BYTES * PAGE_BYTES;
     size_t end = round_to_pages((first + count) * slab->item_size);
     if (start < WARM_BYTES)
         start = WARM_BYTES;
     if (start < end && !page_is_idle(slab, start))
-        start += page_size();
-    if (start < end && !page_is_idle(slab, end - page_size()))
-        end -= page_size();
+        start += PAGE_BYTES;
+    if (start < end && !page_is_idle(slab, end - PAGE_BYTES))
+        end -= PAGE_BYTES;
     if (start < end)
         (void)madvise(slab->items + start, end - start, MADV_REMOVE);
 }

@@ -4,23 +4,20 @@
  */
 #pragma once
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
 #define SLAB_NONE UINT32_MAX
 
 struct slab {
-    const char *name;
-    unsigned version;
     size_t item_size;
-    uint32_t capacity; /* a multiple of 64 */
-
+    uint32_t capacity;
     uint64_t *taken;
     char *items;
     uint32_t first_free; /* no item below it is free */
 };
 
-/* The first four fields are set by the caller. */
-int slab_open(struct slab *slab);
+/* `capacity` is a multiple of 64. */
+int slab_open(struct slab *slab, const char *name, size_t item_size, uint32_t capacity);
 
 static inline void *slab_item(const struct slab *slab, uint32_t index)
 {

@@ -1,6 +1,5 @@
 #include "fs/fuse/tree.h"
 
-#include <errno.h>
 #include <fuse_lowlevel.h>
 #include <signal.h>
 #include <string.h>
@@ -11,14 +10,14 @@
 #define READER_LINK_NAME "self"
 
 /* The directories and links with fixed names. */
-static const struct branch {
+static const struct fixed_entry {
     const char *name;
     unsigned directories;
     enum place_kind kind;
     enum subject_kind subjects; /* a collection's members, or a profile's own */
     bool local_only;
     bool self;
-} branches[] = {
+} fixed_entries[] = {
     {"containers", IN_ROOT | IN_NODE, PLACE_COLLECTION, SUBJECT_CONTAINER, false, false},
     {"tasks", IN_ROOT | IN_CONTAINER | IN_SELF, PLACE_COLLECTION, SUBJECT_TASK, true, false},
     {"nodes", IN_ROOT, PLACE_COLLECTION, SUBJECT_NODE, false, false},
@@ -30,30 +29,9 @@ static const struct branch {
     {"requests", IN_ROOT, PLACE_COLLECTION, SUBJECT_REQUEST, false, false},
 };
 
-static const unsigned directory_of_subject[] = {
-    [SUBJECT_CONTAINER] = IN_CONTAINER, [SUBJECT_TASK] = IN_TASK, [SUBJECT_NODE] = IN_NODE,
-    [SUBJECT_EXITED] = IN_CONTAINER,    [SUBJECT_JOB] = IN_JOB,   [SUBJECT_CLUSTER] = IN_CLUSTER,
-    [SUBJECT_REQUEST] = IN_REQUEST,
-};
-
-static struct subject this_node;
-
-/* The two directories of local containers. */
-static struct {
-    uint64_t node;
-    struct place place;
-} container_lists[2];
-
 mode_t place_type(const struct place *place)
 {
     return place->kind == PLACE_NODE_LINK || place->kind == PLACE_READER_LINK ? S_IFLNK : S_IFDIR;
-}
-
-static struct subject local_container(const char *name)
-{
-    struct subject subject = {.kind = SUBJECT_CONTAINER};
-    TEXT_COPY(subject.name, name);
-    return subject;
 }
 
 static struct place child_place(const struct place *parent, const char *name, enum place_kind kind)
@@ -65,120 +43,133 @@ static struct place child_place(const struct place *parent, const char *name, en
     };
 }
 
+struct node_search {
+    struct tree *tree;
+    uint64_t node;
+};
+
 static int add_if_wanted(const struct subject *container, const struct profile *profile,
-                         void *wanted)
+                         void *context)
 {
     (void)profile;
-    for (size_t i = 0; i < COUNT_OF(container_lists); i++) {
-        struct place place = child_place(&container_lists[i].place, container->name, PLACE_PROFILE);
+    const struct node_search *search = context;
+    struct tree *tree = search->tree;
+    for (size_t i = 0; i < COUNT_OF(tree->container_lists); i++) {
+        struct place place =
+            child_place(&tree->container_lists[i].place, container->name, PLACE_PROFILE);
         place.subject = *container;
-        if (nodes_usual_id(container_lists[i].node, &place) == *(const uint64_t *)wanted)
-            return nodes_add(container_lists[i].node, &place) != 0;
+        if (nodes_usual_id(tree->container_lists[i].node, &place) == search->node)
+            return nodes_add(&tree->nodes, tree->container_lists[i].node, &place) != 0;
     }
     return 0;
 }
 
 /* A bind of a container's directory outlasts the container, and is never looked up again. */
-static int revive_container(uint64_t node, struct place *place)
+static int restore_container(struct tree *tree, uint64_t node, struct place *place)
 {
-    model_each_container(0, NULL, add_if_wanted, &(uint64_t){node_of_file(node, 0, 0)});
-    return nodes_get(node, place);
+    model_each_container(tree->model, NO_SOURCES, NULL, add_if_wanted,
+                         &(struct node_search){tree, node_of_file(node, 0, 0)});
+    return nodes_get(&tree->nodes, node, place);
 }
 
-int tree_locate(uint64_t node, const struct reader *reader, struct spot *spot)
+int tree_locate(struct tree *tree, uint64_t node, const struct reader *reader,
+                struct location *location)
 {
-    struct place *place = &spot->place;
-    if (nodes_get(node, place) < 0 && revive_container(node, place) < 0)
+    struct place *place = &location->place;
+    if (nodes_get(&tree->nodes, node, place) < 0 && restore_container(tree, node, place) < 0)
         return -ENOENT;
 
-    spot->follows_reader = place->under_self && place->subject.kind == SUBJECT_NONE;
-    if (spot->follows_reader && *reader->container)
+    location->follows_reader = place->under_self && place->subject.kind == SUBJECT_NONE;
+    if (location->follows_reader && *reader->container)
         place->subject = local_container(reader->container);
     else if (place->subject.kind == SUBJECT_NONE)
-        place->subject = this_node;
+        place->subject = (struct subject){.kind = SUBJECT_NODE};
 
-    spot->directories = place->kind == PLACE_ROOT ? IN_ROOT : 0;
+    location->directories = place->kind == PLACE_ROOT ? IN_ROOT : 0;
     if (place->kind == PLACE_PROFILE)
-        spot->directories =
-            directory_of_subject[place->subject.kind] | (spot->follows_reader ? IN_SELF : 0);
+        location->directories =
+            directory_of(place->subject.kind) | (location->follows_reader ? IN_SELF : 0);
     return 0;
 }
 
-void tree_follow_renames(struct spot *spot, struct reader *reader)
+void tree_follow_renames(struct model *model, struct location *location, struct reader *reader)
 {
-    reader_follow_renames(reader);
-    if (spot->follows_reader && *reader->container)
-        spot->place.subject = local_container(reader->container);
+    reader_follow_renames(model, reader);
+    if (location->follows_reader && *reader->container)
+        location->place.subject = local_container(reader->container);
 }
 
-bool tree_is_quick(const struct subject *subject)
+bool tree_is_quick(struct model *model, const struct subject *subject)
 {
     if (*subject->node)
         return false;
     /* A container that is not listed has to be looked for. */
-    return subject->kind == SUBJECT_NODE ||
-           (subject->kind == SUBJECT_CONTAINER && model_contains(subject->name, subject->name));
+    return subject->kind == SUBJECT_NODE || (subject->kind == SUBJECT_CONTAINER &&
+                                             model_contains(model, subject->name, subject->name));
 }
 
-bool tree_subject_exists(const struct subject *subject)
+bool tree_subject_exists(struct model *model, const struct subject *subject)
 {
     struct subject found;
     if (subject->kind == SUBJECT_TASK)
         return kill(subject->pid, 0) == 0 || errno != ESRCH;
     if (subject->kind == SUBJECT_CONTAINER && !*subject->node)
-        return model_contains(subject->name, subject->name);
+        return model_contains(model, subject->name, subject->name);
     if (subject->kind == SUBJECT_NODE)
-        return !*subject->node || model_find(SUBJECT_NODE, "", subject->node, &found) != -ENOENT;
-    return model_find(subject->kind, subject->node, subject->name, &found) != -ENOENT;
+        return !*subject->node ||
+               model_find(model, SUBJECT_NODE, "", subject->node, &found) != -ENOENT;
+    return model_find(model, subject->kind, subject->node, subject->name, &found) != -ENOENT;
 }
 
-static bool still_exists(const struct subject *subject)
+static bool still_exists(struct model *model, const struct subject *subject)
 {
     struct subject found;
     if (subject->kind == SUBJECT_TASK)
         return model_find_task(subject->pid, &found) == 0 && found.pid == subject->pid &&
                found.start_ticks == subject->start_ticks;
     if (subject->kind == SUBJECT_CONTAINER) /* one that has just restarted must be looked for */
-        return model_find(SUBJECT_CONTAINER, subject->node, subject->name, &found) != -ENOENT;
-    return tree_subject_exists(subject);
+        return model_find(model, SUBJECT_CONTAINER, subject->node, subject->name, &found) !=
+               -ENOENT;
+    return tree_subject_exists(model, subject);
 }
 
-int tree_check(const struct spot *spot, struct reader *reader)
+int tree_check(struct model *model, const struct location *location, struct reader *reader)
 {
-    const struct subject *subject = &spot->place.subject;
-    if (subject->kind == SUBJECT_TASK && reader->standing != READER_SEES_ALL &&
-        reader_study(reader) < 0)
+    const struct subject *subject = &location->place.subject;
+    if (subject->kind == SUBJECT_TASK && reader->role != READER_SEES_ALL &&
+        reader_load_details(reader) < 0)
         return -EACCES;
-    return access_sees(reader, subject) && still_exists(subject) ? 0 : -ENOENT;
+    return access_sees(model, reader, subject) && still_exists(model, subject) ? 0 : -ENOENT;
 }
 
-static bool has_branch(const struct spot *spot, const struct branch *branch)
+static bool has_entry(const struct location *location, const struct fixed_entry *entry)
 {
-    const struct subject *subject = &spot->place.subject;
-    if (spot->follows_reader)
-        return spot->directories & branch->directories & IN_SELF;
-    if (branch->local_only && (*subject->node || subject->kind == SUBJECT_EXITED))
+    const struct subject *subject = &location->place.subject;
+    if (location->follows_reader)
+        return location->directories & entry->directories & IN_SELF;
+    if (entry->local_only && (*subject->node || subject->kind == SUBJECT_EXITED))
         return false;
-    return spot->directories & branch->directories;
+    return location->directories & entry->directories;
 }
 
-static int enter_branch(const struct spot *parent, const struct branch *branch, struct place *place)
+static int enter_fixed(struct model *model, const struct location *parent,
+                       const struct fixed_entry *entry, struct place *place)
 {
-    *place = child_place(&parent->place, branch->name, branch->kind);
-    place->under_self |= branch->self;
-    if (branch->kind == PLACE_COLLECTION) {
-        place->members = (uint16_t)branch->subjects;
+    *place = child_place(&parent->place, entry->name, entry->kind);
+    place->under_self |= entry->self;
+    if (entry->kind == PLACE_COLLECTION) {
+        place->members = (uint16_t)entry->subjects;
         if (parent->place.kind == PLACE_PROFILE && !parent->follows_reader)
             place->subject = parent->place.subject;
         return 0;
     }
-    return branch->subjects ? model_find(branch->subjects, "", "", &place->subject) : 0;
+    return entry->subjects ? model_find(model, entry->subjects, "", "", &place->subject) : 0;
 }
 
-static bool has_reader_link(const struct spot *spot)
+static bool has_reader_link(const struct location *location)
 {
-    return spot->place.members == SUBJECT_TASK &&
-           (spot->follows_reader || spot->place.subject.kind == SUBJECT_NODE);
+    return location->place.members == SUBJECT_TASK &&
+           (location->follows_reader || location->place.subject.kind == SUBJECT_NODE);
 }
 
 /* Only as procfs writes it, so that a task has one name. */
@@ -190,33 +181,36 @@ static pid_t parse_pid(const char *name)
     return (pid_t)strtol(name, NULL, 10);
 }
 
-static bool holds_task(const struct subject *scope, pid_t pid)
+static bool holds_task(struct model *model, const struct subject *scope, pid_t pid)
 {
     struct membership membership;
-    return scope->kind != SUBJECT_CONTAINER || (model_membership(pid, &membership) == 0 &&
-                                                model_contains(scope->name, membership.container));
+    return scope->kind != SUBJECT_CONTAINER ||
+           (model_membership(model, pid, &membership) == 0 &&
+            model_contains(model, scope->name, membership.container));
 }
 
-static int find_task(const struct spot *parent, struct reader *reader, const char *name,
-                     struct subject *task)
+static int find_task(struct tree *tree, const struct location *parent, struct reader *reader,
+                     const char *name, struct subject *task)
 {
     const struct subject *scope = &parent->place.subject;
     pid_t pid = parse_pid(name);
     if (!pid)
         return -ENOENT;
-    if ((reader->standing != READER_SEES_ALL || parent->place.under_self) &&
-        reader_study(reader) < 0)
+    if ((reader->role != READER_SEES_ALL || parent->place.under_self) &&
+        reader_load_details(reader) < 0)
         return -EACCES;
-    if (parent->place.under_self && reader_find_number(reader, scope, pid, &pid) < 0)
+    if (parent->place.under_self &&
+        reader_find_number(&tree->readers, reader, scope, pid, &pid) < 0)
         return -ENOENT;
-    if (!holds_task(scope, pid) || !access_sees_process(reader, scope, pid) ||
-        model_find_task(pid, task) < 0 || task->pid != pid)
+    if (!holds_task(tree->model, scope, pid) ||
+        !access_sees_process(tree->model, reader, scope, pid) || model_find_task(pid, task) < 0 ||
+        task->pid != pid)
         return -ENOENT;
     return 0;
 }
 
-static int find_member(const struct spot *parent, struct reader *reader, const char *name,
-                       struct child *child)
+static int find_member(struct tree *tree, const struct location *parent, struct reader *reader,
+                       const char *name, struct child *child)
 {
     enum subject_kind kind = parent->place.members;
     struct subject *subject = &child->place.subject;
@@ -227,152 +221,160 @@ static int find_member(const struct spot *parent, struct reader *reader, const c
     child->place = child_place(&parent->place, name, PLACE_PROFILE);
     if (kind == SUBJECT_TASK) {
         child->shared = false;
-        return find_task(parent, reader, name, subject);
+        return find_task(tree, parent, reader, name, subject);
     }
     if (!access_sees_any(reader, kind))
         return -ENOENT;
-    int result = model_find(kind, parent->place.subject.node, name, subject);
+    int result = model_find(tree->model, kind, parent->place.subject.node, name, subject);
     if (result < 0)
         return result;
     /* An ID stands for a name only until another container takes that name. */
     child->shared = kind != SUBJECT_CONTAINER || strcmp(subject->name, name) == 0;
-    return access_sees(reader, subject) ? 0 : -ENOENT;
+    return access_sees(tree->model, reader, subject) ? 0 : -ENOENT;
 }
 
-int tree_child(const struct spot *parent, struct reader *reader, const char *name,
-               struct child *child)
+int tree_child(struct tree *tree, const struct location *parent, struct reader *reader,
+               const char *name, struct child *child)
 {
     *child = (struct child){.shared = true};
-    int result = tree_check(parent, reader);
+    int result = tree_check(tree->model, parent, reader);
     if (result < 0)
         return result;
     if (parent->place.kind == PLACE_COLLECTION)
-        return find_member(parent, reader, name, child);
-    for (const struct branch *branch = branches; branch < branches + COUNT_OF(branches); branch++)
-        if (has_branch(parent, branch) && strcmp(branch->name, name) == 0)
-            return enter_branch(parent, branch, &child->place);
+        return find_member(tree, parent, reader, name, child);
+    for (const struct fixed_entry *entry = fixed_entries;
+         entry < fixed_entries + COUNT_OF(fixed_entries); entry++)
+        if (has_entry(parent, entry) && strcmp(entry->name, name) == 0)
+            return enter_fixed(tree->model, parent, entry, &child->place);
     child->file = files_find(parent->directories, name);
     return child->file ? 0 : -ENOENT;
 }
 
-static void add_entry(const struct spot *spot, const char *name, mode_t type,
+static void add_entry(const struct location *location, const char *name, mode_t type,
                       struct buffer *entries)
 {
     char entry[2 * NAME_SIZE];
-    struct stat status = {.st_ino = inode_of_child(spot->place.inode, name), .st_mode = type};
+    struct stat status = {.st_ino = inode_of_child(location->place.inode, name), .st_mode = type};
     if (strcmp(name, ".") == 0)
-        status.st_ino = spot->place.inode;
+        status.st_ino = location->place.inode;
     size_t size = fuse_add_direntry(NULL, NULL, 0, name, NULL, 0);
     fuse_add_direntry(NULL, entry, sizeof(entry), name, &status, (off_t)(entries->length + size));
     buffer_append(entries, entry, size);
 }
 
-static int list_tasks(const struct spot *spot, const struct reader *reader, struct buffer *entries)
+static int list_tasks(struct model *model, const struct location *location,
+                      const struct reader *reader, struct buffer *entries)
 {
-    struct subject scope = spot->place.subject;
-    if (reader->standing == READER_CONFINED && *reader->own && scope.kind == SUBJECT_NODE)
+    struct subject scope = location->place.subject;
+    if (reader->role == READER_CONFINED && *reader->own && scope.kind == SUBJECT_NODE)
         scope = local_container(reader->own);
-    CLEANUP(pid_list_free) pid_list pids = {0};
-    int result = model_list_tasks(&scope, &pids);
+    CLEANUP(list_free) pid_list pids = {0};
+    int result = model_list_tasks(model, &scope, &pids);
     if (result < 0)
         return result;
 
-    if (has_reader_link(spot))
-        add_entry(spot, READER_LINK_NAME, S_IFLNK, entries);
+    if (has_reader_link(location))
+        add_entry(location, READER_LINK_NAME, S_IFLNK, entries);
     LIST_EACH(pid, &pids) {
-        pid_t number = spot->place.under_self ? reader_number_for(reader, *pid) : *pid;
-        if (!number || !access_sees_process(reader, &scope, *pid))
+        pid_t number = location->place.under_self ? reader_number_for(reader, *pid) : *pid;
+        if (!number || !access_sees_process(model, reader, &scope, *pid))
             continue;
         char name[16];
         (void)snprintf(name, sizeof(name), "%d", number);
-        add_entry(spot, name, S_IFDIR, entries);
+        add_entry(location, name, S_IFDIR, entries);
     }
     return 0;
 }
 
-static int list_members(const struct spot *spot, const struct reader *reader,
-                        struct buffer *entries)
+static int list_members(struct model *model, const struct location *location,
+                        const struct reader *reader, struct buffer *entries)
 {
-    enum subject_kind kind = spot->place.members;
+    enum subject_kind kind = location->place.members;
     if (kind == SUBJECT_TASK)
-        return list_tasks(spot, reader, entries);
+        return list_tasks(model, location, reader, entries);
     if (!access_sees_any(reader, kind))
         return 0;
 
-    const char *node = spot->place.subject.node;
-    listing members = {0};
-    int result = model_list(kind, node, &members);
+    const char *node = location->place.subject.node;
+    CLEANUP(list_free) listing members = {0};
+    int result = model_list(model, kind, node, &members);
     LIST_EACH(member, &members)
-        if (access_sees_listed(reader, kind, node, member))
-            add_entry(spot, member->name, S_IFDIR, entries);
-    LIST_FREE(&members);
+        if (access_sees_listed(model, reader, kind, node, member))
+            add_entry(location, member->name, S_IFDIR, entries);
     return result;
 }
 
-int tree_list(const struct spot *spot, const struct reader *reader, struct buffer *entries)
+int tree_list(struct model *model, const struct location *location, const struct reader *reader,
+              struct buffer *entries)
 {
-    add_entry(spot, ".", S_IFDIR, entries);
-    add_entry(spot, "..", S_IFDIR, entries);
-    if (spot->place.kind == PLACE_COLLECTION)
-        return list_members(spot, reader, entries);
+    add_entry(location, ".", S_IFDIR, entries);
+    add_entry(location, "..", S_IFDIR, entries);
+    if (location->place.kind == PLACE_COLLECTION)
+        return list_members(model, location, reader, entries);
 
-    for (const struct file *file = files_next(spot->directories, 0); file;
-         file = files_next(spot->directories, file->number))
-        if (access_lists_file(reader, spot->directories, file))
-            add_entry(spot, file->name, S_IFREG, entries);
-    for (const struct branch *branch = branches; branch < branches + COUNT_OF(branches); branch++) {
-        bool hidden = branch->subjects && !access_sees_any(reader, branch->subjects);
-        if (has_branch(spot, branch) && !hidden)
-            add_entry(spot, branch->name, branch->kind == PLACE_NODE_LINK ? S_IFLNK : S_IFDIR,
+    FILE_EACH(file, location->directories)
+        if (access_lists_file(reader, location->directories, file))
+            add_entry(location, file->name, S_IFREG, entries);
+    for (const struct fixed_entry *entry = fixed_entries;
+         entry < fixed_entries + COUNT_OF(fixed_entries); entry++) {
+        bool hidden = entry->subjects && !access_sees_any(reader, entry->subjects);
+        if (has_entry(location, entry) && !hidden)
+            add_entry(location, entry->name, entry->kind == PLACE_NODE_LINK ? S_IFLNK : S_IFDIR,
                       entries);
     }
     return 0;
 }
 
-int tree_read_link(const struct spot *spot, struct reader *reader, char target[static NAME_SIZE])
+int tree_read_link(struct model *model, const struct location *location, struct reader *reader,
+                   char target[static NAME_SIZE])
 {
-    if (spot->place.kind == PLACE_NODE_LINK) {
-        (void)snprintf(target, NAME_SIZE, "nodes/%s", model_settings()->node_name);
+    if (location->place.kind == PLACE_NODE_LINK) {
+        (void)snprintf(target, NAME_SIZE, "nodes/%s", model_settings(model)->node_name);
         return 0;
     }
-    if (reader_study(reader) < 0)
+    if (reader_load_details(reader) < 0)
         return -EACCES;
-    pid_t number = spot->place.under_self ? reader_number_for(reader, reader->pid) : reader->pid;
+    pid_t number =
+        location->place.under_self ? reader_number_for(reader, reader->pid) : reader->pid;
     (void)snprintf(target, NAME_SIZE, "%d", number);
     return number ? 0 : -ENOENT;
 }
 
 /* Enters a path as root's lookups would. */
-static int add_path(const char *const *names, uint64_t *node, struct place *place)
+static int add_path(struct tree *tree, const char *const *names, uint64_t *node,
+                    struct place *place)
 {
-    struct reader root = {.standing = READER_SEES_ALL};
+    struct reader root = {.role = READER_SEES_ALL};
     for (*node = ROOT_NODE; *names; names++) {
-        struct spot parent;
+        struct location parent;
         struct child child;
-        int result = tree_locate(*node, &root, &parent);
+        int result = tree_locate(tree, *node, &root, &parent);
         if (result == 0)
-            result = tree_child(&parent, &root, *names, &child);
+            result = tree_child(tree, &parent, &root, *names, &child);
         if (result < 0)
             return result;
         *place = child.place;
-        *node = nodes_add(*node, place);
+        *node = nodes_add(&tree->nodes, *node, place);
     }
     return *node ? 0 : -ENOMEM;
 }
 
-int tree_init(void)
+int tree_init(struct tree *tree, struct model *model)
 {
-    const char *node_name = model_settings()->node_name;
-    int result = model_find(SUBJECT_NODE, "", node_name, &this_node);
-    if (result == 0)
-        result = nodes_start(&(struct place){.inode = ROOT_INODE, .kind = PLACE_ROOT});
-
-    /* What may be bound is entered at once, in case an upgrade has changed the table's layout. */
-    const char *const paths[][4] = {{"containers"}, {"nodes", node_name, "containers"}};
+    tree->model = model;
+    readers_start(&tree->readers, model);
+    int result =
+        nodes_start(&tree->nodes, &(struct place){.inode = ROOT_INODE, .kind = PLACE_ROOT});
+    const char *const paths[][4] = {{"containers"},
+                                    {"nodes", model_settings(model)->node_name, "containers"}};
     for (size_t i = 0; i < COUNT_OF(paths) && result == 0; i++)
-        result = add_path(paths[i], &container_lists[i].node, &container_lists[i].place);
-    uint64_t node;
-    struct place place;
-    return result < 0 ? result
-                      : add_path((const char *const[]){"self", "tasks", NULL}, &node, &place);
+        result = add_path(tree, paths[i], &tree->container_lists[i].node,
+                          &tree->container_lists[i].place);
+    return result;
+}
+
+void tree_free(struct tree *tree)
+{
+    readers_stop(&tree->readers);
+    nodes_stop(&tree->nodes);
 }

@@ -1,24 +1,22 @@
 /* Gathers written bytes into whole lines. Offsets mean nothing: every write appends. */
-#include <errno.h>
 #include <string.h>
 
 #include "fs/fuse/operations.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
-/* A read may come while a write on the same descriptor is being served. */
-static pthread_mutex_t *lock_of(uint64_t handle)
+static pthread_mutex_t *lock_of(const struct call *call)
 {
-    static pthread_mutex_t locks[64] = {[0 ... 63] = PTHREAD_MUTEX_INITIALIZER};
-    return &locks[handle % COUNT_OF(locks)];
+    return &call->fs->write_locks[call->handle % COUNT_OF(call->fs->write_locks)];
 }
 
-static struct file_request request_for(const struct call *call, struct draft *draft)
+static struct file_request request_for(const struct call *call, struct write_state *writes)
 {
     return (struct file_request){
-        .subject = &call->target.spot.place.subject,
+        .model = call->fs->model,
+        .subject = &call->target.location.place.subject,
         .thread = call->target.reader.thread,
         .uid = call->target.reader.uid,
-        .session = &draft->session,
+        .session = &writes->session,
     };
 }
 
@@ -38,13 +36,13 @@ static ssize_t whole_lines(const struct buffer *text)
 }
 
 /* Hands the file the lines that `text` completes, and leaves the rest in `next`. */
-static int deliver(const struct call *call, struct draft *draft, const struct buffer *text,
-                   struct draft_line *next)
+static int deliver(const struct call *call, struct write_state *writes, const struct buffer *text,
+                   struct partial_line *next)
 {
     ssize_t whole = text->failed ? -ENOMEM : whole_lines(text);
     if (whole < 0)
         return (int)whole;
-    struct file_request request = request_for(call, draft);
+    struct file_request request = request_for(call, writes);
     const struct file *file = files_by_number(call->target.number);
     int result = whole ? file->write(&request, text->data, (size_t)whole, call->id) : 0;
     if (result < 0)
@@ -56,10 +54,10 @@ static int deliver(const struct call *call, struct draft *draft, const struct bu
 }
 
 /* A write that fails takes the start of its first line with it, or every later one would fail. */
-static int take(const struct call *call, struct draft *draft, const char *bytes, size_t size,
+static int take(const struct call *call, struct write_state *writes, const char *bytes, size_t size,
                 bool ends_line)
 {
-    const struct draft_line *last = &draft->lines[draft->current];
+    const struct partial_line *last = &writes->lines[writes->current];
     if (last->write_id == call->id)
         return last->result;
 
@@ -69,17 +67,12 @@ static int take(const struct call *call, struct draft *draft, const char *bytes,
     if (ends_line && text.length && text.data[text.length - 1] != '\n')
         buffer_puts(&text, "\n");
 
-    struct draft_line *next = &draft->lines[!draft->current];
+    struct partial_line *next = &writes->lines[!writes->current];
     next->write_id = call->id;
     next->length = 0;
-    next->result = deliver(call, draft, &text, next);
-    draft->current = !draft->current;
+    next->result = deliver(call, writes, &text, next);
+    writes->current = !writes->current;
     return next->result;
-}
-
-static int finish_line(const struct call *call, struct draft *draft)
-{
-    return draft->lines[draft->current].length ? take(call, draft, "", 0, true) : 0;
 }
 
 void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t size, off_t offset,
@@ -93,12 +86,12 @@ void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t siz
     /* A span covers the thread that writes, which need not be the one that opened. */
     call.target.reader.thread = fuse_req_ctx(request)->pid;
 
-    LOCKED(lock_of(call.handle));
-    struct draft *draft = handle_draft(call.handle);
+    LOCKED(lock_of(&call));
+    struct write_state *writes = handle_write_state(&call.fs->handles, call.handle);
     const struct file *file = files_by_number(call.target.number);
-    int result = draft && file ? take(&call, draft, bytes, size, file->unbuffered) : -EBADF;
+    int result = writes && file ? take(&call, writes, bytes, size, file->unbuffered) : -EBADF;
     if (result == 0)
-        result = handle_set_snapshot(call.handle, NULL, progress);
+        result = handle_set_snapshot(&call.fs->handles, call.handle, NULL, progress);
     if (result < 0)
         call_finish(&call, result);
     else
@@ -107,25 +100,25 @@ void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t siz
 
 int writes_render(const struct call *call, struct buffer *out)
 {
-    LOCKED(lock_of(call->handle));
-    struct draft *draft = handle_draft(call->handle);
+    LOCKED(lock_of(call));
+    struct write_state *writes = handle_write_state(&call->fs->handles, call->handle);
     const struct file *file = files_by_number(call->target.number);
-    if (!draft || !file)
+    if (!writes || !file)
         return -EBADF;
-    struct file_request request = request_for(call, draft);
-    return file->render || file->emit ? files_render(file, &request, out) : 0;
+    struct file_request request = request_for(call, writes);
+    return files_render(file, &request, out);
 }
 
 void writes_close(const struct call *call)
 {
-    LOCKED(lock_of(call->handle));
-    struct draft *draft = handle_draft(call->handle);
+    LOCKED(lock_of(call));
+    struct write_state *writes = handle_write_state(&call->fs->handles, call->handle);
     const struct file *file = files_by_number(call->target.number);
-    if (!draft || !file)
+    if (!writes || !file)
         return;
     /* Nobody is left to hear of a failure. */
-    if (finish_line(call, draft) < 0)
+    if (writes->lines[writes->current].length && take(call, writes, "", 0, true) < 0)
         status_count("unfinished_lines_dropped", 1);
     if (file->close)
-        file->close(&draft->session);
+        file->close(&(struct file_request){.model = call->fs->model, .session = &writes->session});
 }

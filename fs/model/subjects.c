@@ -1,39 +1,44 @@
 /* Finds and lists subjects. */
-#include <errno.h>
-#include <string.h>
-
-#include "fs/model/discovery/registry.h"
-#include "fs/model/discovery/watcher.h"
-#include "fs/model/measure.h"
-#include "profilefs/names.h"
+#include "fs/model/context.h"
+#include "profilefs/base/names.h"
 
 #define LOCAL_NODE_ID 1
 
-static bool is_local(const char *node)
+static bool is_local(const struct model *model, const char *node)
 {
-    return !node || !*node || strcmp(node, model_settings()->node_name) == 0;
+    return !node || !*node || strcmp(node, model->settings->node_name) == 0;
 }
 
-static int match_container(const char *name, struct container *container)
+/* Anyone can name a cgroup of their own after another's ID; the outermost of root's is real. */
+static const struct container *match_id(const struct registry *registry, const char *prefix)
 {
-    if (container_by_name(name, container) == 0)
-        return 0;
-    /* As its owner would write it: "my job" for my\x20job. */
-    char escaped[NAME_SIZE];
-    name_from_text(name, "", escaped);
-    return container_by_name(escaped, container) == 0 ? 0 : registry_find_id(name, container);
-}
-
-static int find_container(const char *name, struct subject *subject)
-{
-    struct container container;
-    if (match_container(name, &container) < 0) {
-        watcher_catch_up_on_names();
-        if (match_container(name, &container) < 0)
-            return -ENOENT;
+    size_t length = strlen(prefix);
+    const struct container *best = NULL;
+    for (uint32_t slot = 0; length >= SHORT_ID_LENGTH && slot < registry->slots_used; slot++) {
+        const struct container *other = registry_at(registry, slot);
+        if (!other || strncmp(other->id, prefix, length) != 0)
+            continue;
+        if (!best || (best->owner && !other->owner) ||
+            (!best->owner == !other->owner &&
+             strlen(other->cgroup.path) < strlen(best->cgroup.path)))
+            best = other;
     }
-    *subject = (struct subject){.kind = SUBJECT_CONTAINER};
-    TEXT_COPY(subject->name, container.name);
+    return best;
+}
+
+static int find_container(struct registry *registry, const char *name, struct subject *subject)
+{
+    LOCKED(&registry->lock);
+    const struct container *container = registry_named(registry, name);
+    if (!container) {
+        /* As its owner would write it: "my job" for my\x20job. */
+        char escaped[NAME_SIZE];
+        name_from_text(name, "", escaped);
+        container = registry_named(registry, escaped) ?: match_id(registry, name);
+    }
+    if (!container)
+        return -ENOENT;
+    *subject = local_container(container->name);
     return 0;
 }
 
@@ -50,39 +55,29 @@ int model_find_task(pid_t thread, struct subject *subject)
     return 0;
 }
 
-static int find_process(const char *name, struct subject *subject)
+int model_find(struct model *model, enum subject_kind kind, const char *node, const char *name,
+               struct subject *subject)
 {
-    size_t digits = strspn(name, "0123456789");
-    if (digits == 0 || digits > 9 || name[digits] || name[0] == '0')
-        return -ENOENT;
-    pid_t pid = (pid_t)strtol(name, NULL, 10);
-    struct subject found;
-    int result = model_find_task(pid, &found);
-    if (result < 0 || found.pid != pid)
-        return result < 0 ? result : -ENOENT;
-    *subject = found;
-    return 0;
-}
-
-int model_find(enum subject_kind kind, const char *node, const char *name, struct subject *subject)
-{
-    if (kind == SUBJECT_TASK)
-        return find_process(name, subject);
-    if (kind == SUBJECT_CONTAINER && is_local(node))
-        return find_container(name, subject);
-    if (kind == SUBJECT_NODE && is_local(name)) {
+    if (kind == SUBJECT_CONTAINER && is_local(model, node)) {
+        if (find_container(&model->discovery.registry, name, subject) == 0)
+            return 0;
+        watcher_catch_up(&model->watcher, CATCH_UP_NAMES);
+        return find_container(&model->discovery.registry, name, subject);
+    }
+    if (kind == SUBJECT_NODE && is_local(model, name)) {
         *subject = (struct subject){.kind = SUBJECT_NODE};
         return 0;
     }
 
-    const struct part *part = part_keeping(kind);
-    if (!part || !part->find)
+    const struct module *module = module_keeping(model, 1U << kind);
+    if (!module || !module->find)
         return -ENOENT;
     *subject = (struct subject){0};
-    if (part->find(kind, node, name, subject) == 0)
+    if (module->find(model, kind, node, name, subject) == 0)
         return 0;
-    watcher_catch_up(); /* a job or a finished run may be on its way */
-    return part->find(kind, node, name, subject);
+    /* A job or a finished run may be on its way. */
+    watcher_catch_up(&model->watcher, CATCH_UP_CGROUPS);
+    return module->find(model, kind, node, name, subject);
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -91,38 +86,58 @@ static int compare_ids(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static int list_unsorted(enum subject_kind kind, const char *node, listing *entries)
+int listing_append(listing *entries, uint64_t id, uid_t owner, const char *name)
 {
-    if (kind == SUBJECT_CONTAINER && is_local(node)) {
-        watcher_catch_up_on_names();
-        return registry_list(entries);
-    }
-    if (kind == SUBJECT_NODE) {
-        struct listed *local = LIST_ADD(entries);
-        if (!local)
-            return -ENOMEM;
-        local->id = LOCAL_NODE_ID;
-        TEXT_COPY(local->name, model_settings()->node_name);
-    }
-    const struct part *part = part_keeping(kind);
-    return part && part->list ? part->list(kind, node, entries) : 0;
+    struct listed *entry = LIST_ADD(entries);
+    if (!entry)
+        return -ENOMEM;
+    entry->id = id;
+    entry->owner = owner;
+    TEXT_COPY(entry->name, name);
+    return 0;
 }
 
-int model_list(enum subject_kind kind, const char *node, listing *entries)
+static int list_containers(struct registry *registry, listing *entries)
 {
-    int result = list_unsorted(kind, node, entries);
+    LOCKED(&registry->lock);
+    for (uint32_t slot = 0; slot < registry->slots_used; slot++) {
+        const struct container *found = registry_at(registry, slot);
+        if (found && listing_append(entries, found->serial, found->owner, found->name) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int list_unsorted(struct model *model, enum subject_kind kind, const char *node,
+                         listing *entries)
+{
+    if (kind == SUBJECT_CONTAINER && is_local(model, node)) {
+        watcher_catch_up(&model->watcher, CATCH_UP_NAMES);
+        return list_containers(&model->discovery.registry, entries);
+    }
+    if (kind == SUBJECT_NODE &&
+        listing_append(entries, LOCAL_NODE_ID, 0, model->settings->node_name) < 0)
+        return -ENOMEM;
+    const struct module *module = module_keeping(model, 1U << kind);
+    return module && module->list ? module->list(model, kind, node, entries) : 0;
+}
+
+int model_list(struct model *model, enum subject_kind kind, const char *node, listing *entries)
+{
+    int result = list_unsorted(model, kind, node, entries);
     LIST_SORT(entries, compare_ids);
     return result;
 }
 
-int model_list_tasks(const struct subject *subject, pid_list *pids)
+int model_list_tasks(struct model *model, const struct subject *subject, pid_list *pids)
 {
     struct container container;
     if (*subject->node)
         return -ENOENT;
     if (subject->kind == SUBJECT_NODE)
         return process_list_all(pids);
-    if (subject->kind != SUBJECT_CONTAINER || container_by_name(subject->name, &container) < 0)
+    if (subject->kind != SUBJECT_CONTAINER ||
+        container_by_name(model, subject->name, &container) < 0)
         return -ENOENT;
     return cgroup_list_processes(&container.cgroup, pids);
 }

@@ -1,86 +1,70 @@
-/* Windows. Their rhythm starts with the mount, so a new worker keeps it. */
-#include "fs/model/ticker.h"
+/* Ends each window. Windows count from the start of the mount, so a new worker keeps in step. */
+#include "fs/model/context.h"
+#include "profilefs/base/status.h"
+#include "profilefs/model/measure.h"
 
-#include <errno.h>
-#include <stdatomic.h>
-#include <string.h>
+source_set sample_sources(void)
+{
+    source_set sources = SOURCES(SOURCE_INFO, SOURCE_UPTIME, SOURCE_BLOCKED);
+    for (size_t i = 0; i < RECORDED_COUNT; i++)
+        sources_add(&sources, figure_fields[recorded_columns[i].figure].source);
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].merge)
+            sources_add(&sources, figure_fields[i].source);
+    }
+    return sources;
+}
 
-#include "fs/model/measure.h"
-#include "profilefs/status.h"
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t stop_asked = PTHREAD_COND_INITIALIZER;
-static pthread_t thread;
-static bool running;
-static atomic_bool stopping;
-
-static void sample(struct target *target)
+static void sample(struct target *target, source_set sources)
 {
     struct profile profile;
-    target->now_ns = boot_ns();
-    measure_target(target, SAMPLE_SOURCES, &profile);
-    PARTS_CALL(sampled, target, &profile);
+    measure_fill(target, measure_needs(target->model, target->kind, sources), &profile);
+    model_announce(target->model,
+                   &(struct change){.kind = CHANGE_SAMPLED, .target = target, .profile = &profile});
     profile_free(&profile);
 }
 
-static void end_window(void)
+static void end_window(struct model *model)
 {
     uint64_t began = boot_ns();
-    PARTS_CALL(tick, began);
+    model_announce(model, &(struct change){.kind = CHANGE_WINDOW_ENDING});
 
+    source_set sources = sample_sources();
     struct container container;
-    struct target target = {SUBJECT_CONTAINER, &container, NULL, 0, began};
-    for (uint32_t slot = 0; !stopping && container_next(slot, &container) == 0;) {
-        slot = container.slot + 1;
+    struct target target = {model, SUBJECT_CONTAINER, &container, NULL, 0, began};
+    for (uint32_t slot = 0; container_next(model, slot, &container) == 0;
+         slot = container.slot + 1) {
+        if (waker_is_stopped(&model->ticker_waker))
+            return;
         if (container.running)
-            sample(&target);
+            sample(&target, sources);
     }
-    if (stopping)
-        return;
-    sample(&(struct target){SUBJECT_NODE, NULL, NULL, 0, began});
-    PARTS_CALL(ticked);
+    sample(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, began}, sources);
+    model_announce(model, &(struct change){.kind = CHANGE_WINDOW_ENDED});
     status_set("sample_ms", "%.1f", (double)(boot_ns() - began) / (double)NS_PER_MS);
 }
 
-/* False if the model is stopping. */
-static bool await_window_end(void)
-{
-    uint64_t window = model_settings()->window_seconds * NS_PER_SECOND;
-    uint64_t left = window - (boot_ns() - model_since_ns()) % window;
-    struct timespec deadline = monotonic_deadline(left);
-
-    LOCKED(&lock);
-    while (!stopping &&
-           pthread_cond_clockwait(&stop_asked, &lock, CLOCK_MONOTONIC, &deadline) != ETIMEDOUT)
-        continue;
-    return !stopping;
-}
-
-static void *tick(void *unused)
+static void *tick(void *context)
 {
     pthread_setname_np(pthread_self(), "ticker");
-    while (await_window_end())
-        end_window();
-    return unused;
+    struct model *model = context;
+    uint64_t window = model->settings->window_seconds * NS_PER_SECOND;
+    while (waker_sleep(&model->ticker_waker, window - (boot_ns() - model_since_ns(model)) % window))
+        end_window(model);
+    return NULL;
 }
 
-int ticker_start(struct error *error)
+int ticker_start(struct model *model, struct error *error)
 {
-    int failure = pthread_create(&thread, NULL, tick, NULL);
-    if (failure)
-        return error_set(error, -failure, "cannot start a thread: %s", strerror(failure));
-    running = true;
-    return 0;
+    int failure = pthread_create(&model->ticker, NULL, tick, model);
+    model->ticking = !failure;
+    return failure ? error_set(error, -failure, "cannot start a thread: %s", strerror(failure)) : 0;
 }
 
-void ticker_stop(void)
+void ticker_stop(struct model *model)
 {
-    {
-        LOCKED(&lock);
-        stopping = true;
-        pthread_cond_signal(&stop_asked);
-    }
-    if (running)
-        pthread_join(thread, NULL);
-    running = false;
+    waker_stop(&model->ticker_waker);
+    if (model->ticking)
+        pthread_join(model->ticker, NULL);
+    model->ticking = false;
 }

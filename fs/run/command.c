@@ -5,7 +5,6 @@
  */
 #include "fs/run/command.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -17,20 +16,18 @@
 #define EXIT_SIGNAL_BASE 128
 #define GO_SIGNAL SIGRTMIN
 
-static sigset_t held, original_mask;
-static sighandler_t original_child_handler;
-static pid_t command_pid;
+static pid_t command_pid; /* for the signal handler */
 
-void command_hold_signals(void)
+void command_hold_signals(struct command *command)
 {
     /* Job control stops and continues the whole process group, this process included. */
     static const int untouched[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGCHLD,
                                     SIGSEGV, SIGBUS,  SIGFPE,  SIGILL};
-    sigfillset(&held);
+    sigfillset(&command->held);
     for (size_t i = 0; i < COUNT_OF(untouched); i++)
-        sigdelset(&held, untouched[i]);
-    sigprocmask(SIG_BLOCK, &held, &original_mask);
-    original_child_handler = signal(SIGCHLD, SIG_DFL);
+        sigdelset(&command->held, untouched[i]);
+    sigprocmask(SIG_BLOCK, &command->held, &command->original_mask);
+    command->original_child_handler = signal(SIGCHLD, SIG_DFL);
 }
 
 static sigset_t set_of(int number)
@@ -49,34 +46,33 @@ static bool wait_for_go(pid_t parent)
            sigwait(&go, &number) == 0 && prctl(PR_SET_PDEATHSIG, 0) == 0;
 }
 
-static int become_command(pid_t parent, int failures, char **argv)
+static int become_command(const struct command *command, pid_t parent, char **argv)
 {
     if (!wait_for_go(parent))
         return EXIT_CANNOT_START;
-    signal(SIGCHLD, original_child_handler);
-    sigprocmask(SIG_SETMASK, &original_mask, NULL);
+    signal(SIGCHLD, command->original_child_handler);
+    sigprocmask(SIG_SETMASK, &command->original_mask, NULL);
     execvp(argv[0], argv);
 
     int failure = errno;
     log_line("cannot run %s: %s", argv[0], strerror(failure));
-    eventfd_write(failures, 1);
+    eventfd_write(command->failures, 1);
     return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 
 int command_fork(struct command *command, char **argv)
 {
     pid_t parent = getpid();
-    *command = (struct command){.failures = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    command->failures = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     command->pid = command->failures < 0 ? -1 : fork();
     if (command->pid == 0)
-        _exit(become_command(parent, command->failures, argv));
+        _exit(become_command(command, parent, argv));
     if (command->pid < 0)
         close_fd(&command->failures);
     return command->pid < 0 ? -errno : 0;
 }
 
-/* What a terminal sends has reached the command already; only its hang-up goes to a leader alone.
- */
+/* A terminal's signals reach the command too, except SIGHUP, which a session leader gets alone. */
 static void pass_on(int number, siginfo_t *info, void *context)
 {
     (void)context;
@@ -93,7 +89,7 @@ void command_run(struct command *command)
     const struct sigaction action = {.sa_sigaction = pass_on, .sa_flags = SA_SIGINFO | SA_RESTART};
     command_pid = command->pid;
     for (int number = 1; number < NSIG; number++) {
-        if (sigismember(&held, number) == 1)
+        if (sigismember(&command->held, number) == 1)
             sigaction(number, &action, NULL);
     }
     command->started_ns = boot_ns();
@@ -101,9 +97,9 @@ void command_run(struct command *command)
 
     /* It is reaped only once no handler can run, as its ID may then become another's. */
     siginfo_t ended;
-    sigprocmask(SIG_UNBLOCK, &held, NULL);
+    sigprocmask(SIG_UNBLOCK, &command->held, NULL);
     TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)command->pid, &ended, WEXITED | WNOWAIT));
-    sigprocmask(SIG_BLOCK, &held, NULL);
+    sigprocmask(SIG_BLOCK, &command->held, NULL);
     wait4(command->pid, &command->wait_status, 0, &command->usage);
     command->ended_ns = boot_ns();
 

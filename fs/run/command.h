@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
 #define EXIT_CANNOT_START 125
 
@@ -15,10 +15,12 @@ struct command {
     int wait_status;
     struct rusage usage;
     bool executed;
+    sigset_t held, original_mask;
+    sighandler_t original_child_handler;
 };
 
 /* First of all: signals wait from now on, for the command to take them. */
-void command_hold_signals(void);
+void command_hold_signals(struct command *command);
 
 /* The new process waits for command_run. */
 int command_fork(struct command *command, char **argv);

@@ -1,11 +1,10 @@
 /* profilefs-run: runs a command in a cgroup of its own, and prints its final summary. */
 #include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/run/enclosure.h"
+#include "fs/run/run_cgroup.h"
 #include "fs/run/span.h"
 #include "fs/run/summary.h"
 
@@ -16,6 +15,7 @@
 struct request {
     const char *mount;
     char name[RUN_NAME_MAX + 1];
+    char command[64]; /* the program, as a name */
     const char *span_name;
     bool trace;
     char **argv; /* NULL if there is nothing to run */
@@ -53,8 +53,8 @@ static int set_name(struct request *request, const char *name, struct error *err
 /* With the process ID, so that runs of one command can overlap. */
 static void name_after_command(struct request *request)
 {
-    static char command[64];
-    TEXT_COPY(command, basename(request->argv[0]));
+    char *command = request->command;
+    TEXT_COPY(request->command, basename(request->argv[0]));
     for (char *at = command; *at; at++) {
         if (!suits_a_name(*at))
             *at = '_';
@@ -120,9 +120,9 @@ static int open_span(const struct request *request, bool *new_trace)
 
 static int run(const struct request *request, struct command *command, struct error *error)
 {
-    CLEANUP(enclosure_remove) struct enclosure enclosure = {.lock = -1};
+    CLEANUP(run_cgroup_remove) struct run_cgroup cgroup = {.lock = -1};
     struct error why;
-    int measured = enclosure_make(&enclosure, request->name, &why);
+    int measured = run_cgroup_make(&cgroup, request->name, &why);
     if (measured == -EBUSY)
         return error_set(error, measured, "%s", why.text);
 
@@ -134,18 +134,18 @@ static int run(const struct request *request, struct command *command, struct er
 
     struct listed_run listed = {.mount = request->mount};
     if (measured == 0)
-        measured = enclosure_admit(&enclosure, command->pid, &why);
+        measured = run_cgroup_admit(&cgroup, command->pid, &why);
     if (measured == 0)
         measured = summary_find_run(&listed, command->pid, request->name, &why);
     command_run(command);
     span_close(&span);
-    enclosure_empty(&enclosure);
+    run_cgroup_empty(&cgroup);
     if (!command->executed)
         return 0;
 
     if (measured < 0 || summary_print(&listed, &why) < 0)
         summary_print_usage(command, request->name, why.text);
-    else if (!enclosure_counts_memory(&enclosure))
+    else if (!run_cgroup_counts_memory(&cgroup))
         summary_print_memory(command);
     const char *own = getenv("TRACEPARENT");
     if (new_trace && own && strlen(own) > TRACE_ID_OFFSET)
@@ -161,7 +161,7 @@ int main(int argc, char **argv)
     struct error error;
     int result = parse(argc, argv, &request, &error);
     if (result == 0 && request.argv) {
-        command_hold_signals();
+        command_hold_signals(&command);
         result = run(&request, &command, &error);
     }
     if (result < 0) {

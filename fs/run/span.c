@@ -1,7 +1,6 @@
 /* The protocol of self/span. */
 #include "fs/run/span.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The run's span in a trace. */
 #pragma once
 
-#include "profilefs/support.h"
+#include "profilefs/base/support.h"
 
 /*
  * Starts a span under `parent`, or a new trace for NULL, and puts its traceparent in $TRACEPARENT.

@@ -1,16 +1,16 @@
 /* An earlier run may have had the same name, so exited/ is read only once it agrees with this. */
 #include "fs/run/summary.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/run/enclosure.h"
+#include "fs/run/run_cgroup.h"
+#include "profilefs/base/scan.h"
 
 #define FILE_LIMIT ((size_t)1 << 20)
-#define START_PATIENCE_NS (2 * NS_PER_SECOND)
-#define END_PATIENCE_NS (10 * NS_PER_SECOND)
+#define START_TIMEOUT_NS (2 * NS_PER_SECOND)
+#define END_TIMEOUT_NS (10 * NS_PER_SECOND)
 #define RETRY_US 5000
 #define KB_PER_MB 1024.0
 
@@ -30,14 +30,9 @@ static int read_file(const struct listed_run *run, const char *folder, const cha
 static struct value value_in(const struct buffer *text, const char *key)
 {
     struct value value = {""};
-    size_t length = strlen(key);
-    for (const char *line = text->data; line; line = strchr(line, '\n')) {
-        line += *line == '\n';
-        if (strncmp(line, key, length) == 0 && line[length] == ' ') {
-            line += length + 1;
-            snprintf(value.text, sizeof(value.text), "%.*s", (int)strcspn(line, "\n"), line);
-            break;
-        }
+    for (struct slice rest = slice_of_buffer(text), line; scan_until(&rest, '\n', &line);) {
+        if (slice_drop_prefix(&line, key) && slice_drop_prefix(&line, " "))
+            SLICE_COPY(value.text, line);
     }
     return value;
 }
@@ -52,7 +47,7 @@ static int look_for_run(struct listed_run *run, pid_t pid, const char *name)
 {
     char number[16], directory[NAME_SIZE + 32];
     snprintf(number, sizeof(number), "%d", pid);
-    snprintf(directory, sizeof(directory), "/" ENCLOSURE_PREFIX "%s", name);
+    snprintf(directory, sizeof(directory), "/" RUN_CGROUP_PREFIX "%s", name);
 
     CLEANUP(buffer_free) struct buffer task = {0};
     CLEANUP(buffer_free) struct buffer info = {0};
@@ -76,7 +71,7 @@ int summary_find_run(struct listed_run *run, pid_t pid, const char *name, struct
         return error_set(error, result, "profilefs does not answer at %s: %s", run->mount,
                          result == -ENOENT ? "it is not mounted" : strerror(-result));
 
-    uint64_t deadline_ns = boot_ns() + START_PATIENCE_NS;
+    uint64_t deadline_ns = boot_ns() + START_TIMEOUT_NS;
     while ((result = look_for_run(run, pid, name)) == -EAGAIN && boot_ns() < deadline_ns)
         usleep(RETRY_US);
     if (result < 0)
@@ -108,7 +103,7 @@ static bool is_recorded(const struct listed_run *run)
 int summary_print(const struct listed_run *run, struct error *error)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
-    for (uint64_t deadline_ns = boot_ns() + END_PATIENCE_NS; !is_recorded(run); usleep(RETRY_US)) {
+    for (uint64_t deadline_ns = boot_ns() + END_TIMEOUT_NS; !is_recorded(run); usleep(RETRY_US)) {
         text.length = 0;
         if (boot_ns() > deadline_ns || read_file(run, "containers", run->name, "info", &text) < 0)
             return error_set(error, -ENOENT, "the run did not appear in %s/exited", run->mount);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/run/command.h"
-#include "profilefs/subject.h"
+#include "profilefs/schema/subject.h"
 
 /* A run as the daemon lists it. */
 struct listed_run {

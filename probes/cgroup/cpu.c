@@ -1,6 +1,4 @@
 /* A cgroup's CPU time, quota, CPU set and pressure. */
-#include <errno.h>
-
 #include "probes/cgroup/files.h"
 #include "probes/proc/parse.h"
 
@@ -26,7 +24,7 @@ static int read_v1_time(const struct cgroup *cgroup, double *figures)
     int result = cgroup_read_record(cgroup, index, "cpuacct.usage", &record);
     if (result < 0)
         return result;
-    figures[FIGURE_CPU_USAGE_US] = floor(span_number(record.text) / NS_PER_US);
+    figures[FIGURE_CPU_USAGE_US] = floor(slice_number(record.text) / NS_PER_US);
 
     double user = 0, system = 0;
     const struct wanted_key keys[] = {{"user", &user}, {"system", &system}};
@@ -54,12 +52,6 @@ static int read_v1_throttling(const struct cgroup *cgroup, double *figures)
     return 0;
 }
 
-/* Of two attempts: success if either had it, and else the more telling error. */
-static int either(int first, int second)
-{
-    return first == 0 || second == -ENODATA ? first : second;
-}
-
 int cgroup_read_cpu(const struct cgroup *cgroup, struct figures *figures)
 {
     const struct hierarchies *all = cgroup->hierarchies;
@@ -67,7 +59,7 @@ int cgroup_read_cpu(const struct cgroup *cgroup, struct figures *figures)
 
     /* On a hybrid host a runtime may make the unified cgroup and yet put nothing in it. */
     if (all->cpuacct != all->unified && (result < 0 || figures->of[FIGURE_CPU_USAGE_US] == 0))
-        result = either(result, read_v1_time(cgroup, figures->of));
+        result = read_v1_time(cgroup, figures->of) == 0 ? 0 : result;
     return result;
 }
 
@@ -89,22 +81,10 @@ int cgroup_read_pressure(const struct cgroup *cgroup, struct figures *figures)
         int result =
             cgroup_read_record(cgroup, cgroup->hierarchies->unified, files[resource], &record);
         if (result < 0)
-            return result == -EOPNOTSUPP ? -ENODATA : result;
+            return result;
         parse_pressure(record.text, resource, figures);
     }
     return 0;
-}
-
-struct placement {
-    int index;
-    struct cgroup *cgroup;
-};
-
-static void note_path(unsigned hierarchy, const char *path, void *context)
-{
-    const struct placement *placement = context;
-    if ((int)hierarchy == placement->index)
-        TEXT_COPY(placement->cgroup->path, path);
 }
 
 /* Where the hierarchy lacks this cgroup, the limits are those of wherever its processes are. */
@@ -112,12 +92,10 @@ static bool find_governing(const struct cgroup *cgroup, int index, struct cgroup
 {
     if (index < 0)
         return false;
-    cgroup_copy(governing, cgroup);
-    governing->present = 1U << index;
     pid_t member = cgroup_is_in(cgroup, index) ? 0 : cgroup_any_process(cgroup);
-    if (member)
-        cgroup_of_thread(cgroup->hierarchies, member, note_path,
-                         &(struct placement){index, governing});
+    if (!member || !cgroup_find_by_thread(cgroup->hierarchies, index, member, governing))
+        cgroup_copy(governing, cgroup);
+    governing->present = 1U << index;
     return true;
 }
 
@@ -151,10 +129,13 @@ static double read_quota(const struct cgroup *level, int index, double *period_u
     return quota_us / *period_us;
 }
 
-static void narrow_to_quota(const struct cgroup *cgroup, double *figures)
+void cgroup_read_processor(const struct cgroup *cgroup, struct profile *profile)
 {
+    narrow_to_cpu_set(cgroup, profile);
+
     struct cgroup level;
     int index = cgroup->hierarchies->cpu;
+    double *figures = profile->figures.of;
     figures[FIGURE_CPU_LIMIT] = NO_LIMIT;
     for (bool more = find_governing(cgroup, index, &level); more; more = cgroup_ascend(&level)) {
         double period_us, cpus = read_quota(&level, index, &period_us);
@@ -163,11 +144,4 @@ static void narrow_to_quota(const struct cgroup *cgroup, double *figures)
             figures[FIGURE_CPU_PERIOD_US] = period_us;
         }
     }
-}
-
-int cgroup_read_processor(const struct cgroup *cgroup, struct profile *profile)
-{
-    narrow_to_cpu_set(cgroup, profile);
-    narrow_to_quota(cgroup, profile->figures.of);
-    return 0;
 }

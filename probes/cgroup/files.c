@@ -1,11 +1,9 @@
 /* Reads a cgroup's files, and walks up and down from it. */
 #include "probes/cgroup/files.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define FILE_PATH_SIZE (PATH_MAX + NAME_MAX + 2)
 #define CGROUP_FILE_LIMIT ((size_t)16 << 20)
@@ -37,24 +35,14 @@ static const char *file_path(const struct cgroup *cgroup, const char *file,
     return path;
 }
 
-/* A file of a cgroup that is being removed gives ENODEV. */
-static int explain(const struct cgroup *cgroup, int index, int code)
-{
-    if (code == -ENOENT)
-        return faccessat(root_of(cgroup, index), relative_path(cgroup), F_OK, 0) == 0 ? -ENODATA
-                                                                                      : -ENOENT;
-    return code == -ENODEV ? -ENOENT : code;
-}
-
 int cgroup_read_record(const struct cgroup *cgroup, int index, const char *file,
                        struct record *record)
 {
     char path[FILE_PATH_SIZE];
-    record->text = span_of("");
+    record->text = slice_of("");
     if (!cgroup_is_in(cgroup, index))
         return -ENODATA;
-    return explain(cgroup, index,
-                   record_read(record, root_of(cgroup, index), file_path(cgroup, file, path)));
+    return record_read(record, root_of(cgroup, index), file_path(cgroup, file, path));
 }
 
 int cgroup_read_buffer(const struct cgroup *cgroup, int index, const char *file,
@@ -63,9 +51,8 @@ int cgroup_read_buffer(const struct cgroup *cgroup, int index, const char *file,
     char path[FILE_PATH_SIZE];
     if (!cgroup_is_in(cgroup, index))
         return -ENODATA;
-    return explain(cgroup, index,
-                   buffer_read_file(buffer, root_of(cgroup, index), file_path(cgroup, file, path),
-                                    CGROUP_FILE_LIMIT));
+    return buffer_read_file(buffer, root_of(cgroup, index), file_path(cgroup, file, path),
+                            CGROUP_FILE_LIMIT);
 }
 
 int cgroup_open(const struct cgroup *cgroup, int index, int flags)
@@ -78,12 +65,9 @@ int cgroup_open(const struct cgroup *cgroup, int index, int flags)
 
 double cgroup_read_number(const struct cgroup *cgroup, int index, const char *file)
 {
-    char path[FILE_PATH_SIZE];
     struct record record;
-    if (!cgroup_is_in(cgroup, index) ||
-        record_read(&record, root_of(cgroup, index), file_path(cgroup, file, path)) < 0)
-        return UNMEASURED;
-    return span_number(record.text);
+    cgroup_read_record(cgroup, index, file, &record);
+    return slice_number(record.text);
 }
 
 void cgroup_copy(struct cgroup *copy, const struct cgroup *cgroup)

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "probes/proc/sysroot.h"
-#include "profilefs/cgroup.h"
+#include "profilefs/probes/cgroup.h"
 
 bool cgroup_is_in(const struct cgroup *cgroup, int index);
 bool cgroup_is_unified(const struct cgroup *cgroup, int index);
 
-/* Each gives -ENOENT if the cgroup has gone, and -ENODATA if it has no such file. */
+/* Each gives -ENODATA if the hierarchy lacks the cgroup. A record that fails is left empty. */
 int cgroup_read_record(const struct cgroup *cgroup, int index, const char *file,
                        struct record *record);
 int cgroup_read_buffer(const struct cgroup *cgroup, int index, const char *file,
@@ -19,15 +19,15 @@ int cgroup_open(const struct cgroup *cgroup, int index, int flags);
 /* The first word of a file, or UNMEASURED. */
 double cgroup_read_number(const struct cgroup *cgroup, int index, const char *file);
 
-/* Copies only what is in use. */
+/* Cheaper than an assignment, which copies all PATH_MAX bytes. */
 void cgroup_copy(struct cgroup *copy, const struct cgroup *cgroup);
 
-/* Makes it its own parent; false at the root. */
+/* Moves up to its parent; false at the root. */
 bool cgroup_ascend(struct cgroup *cgroup);
 
 /* Visits its directory and each one below. A result other than 0 ends the walk, and is returned. */
 typedef int directory_visitor(int directory, void *context);
 int cgroup_walk(const struct cgroup *cgroup, int index, directory_visitor *visit, void *context);
 
-/* Since Linux 6.10, v1 counts a disk only once it has had a limit. This also tells `status`. */
+/* Since Linux 6.10, v1 counts a disk only once it has had a limit. This sets cgroup_io too. */
 bool blkio_counts_every_disk(const struct hierarchies *hierarchies);

@@ -1,25 +1,23 @@
 /* Finds where each hierarchy is mounted, and which of them a thread is in. */
-#include <errno.h>
 #include <fcntl.h>
 #include <libcgroup.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
 #include "probes/cgroup/files.h"
 #include "probes/proc/process.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 /* libcgroup knows the v1 controllers, but may overlook the unified hierarchy and named ones. */
-static void ask_libcgroup(struct span controllers, char *mount, size_t size)
+static void ask_libcgroup(struct slice controllers, char *mount, size_t size)
 {
     struct cgroup_mount_point point;
     void *handle = NULL;
     mount[0] = '\0';
     for (int result = cgroup_get_controller_begin(&handle, &point); result == 0;
          result = cgroup_get_controller_next(&handle, &point)) {
-        if (span_lists(controllers, point.name))
+        if (slice_lists(controllers, point.name))
             text_copy(mount, size, point.path);
     }
     cgroup_get_controller_end(&handle);
@@ -31,11 +29,11 @@ static bool shows_whole(const struct mount_entry *mount, const struct hierarchy 
     char controller[sizeof(hierarchy->controllers)];
     TEXT_COPY(controller, hierarchy->controllers);
     controller[strcspn(controller, ",")] = '\0';
-    if (!span_is(mount->root, "/"))
+    if (!slice_is(mount->root, "/"))
         return false;
     if (hierarchy->id == 0)
-        return span_is(mount->type, "cgroup2");
-    return span_is(mount->type, "cgroup") && span_lists(mount->options, controller);
+        return slice_is(mount->type, "cgroup2");
+    return slice_is(mount->type, "cgroup") && slice_lists(mount->options, controller);
 }
 
 /* Something else may be mounted over it. */
@@ -48,13 +46,13 @@ static bool is_cgroupfs(int fd, const struct hierarchy *hierarchy)
 }
 
 /* With `only`, no other mount point will do. */
-static bool open_mount(struct span mounts, const char *only, struct hierarchy *hierarchy)
+static bool open_mount(struct slice mounts, const char *only, struct hierarchy *hierarchy)
 {
-    for (struct span line; scan_until(&mounts, '\n', &line);) {
+    for (struct slice line; scan_until(&mounts, '\n', &line);) {
         struct mount_entry mount;
         if (parse_mount_entry(line, &mount) < 0 || !shows_whole(&mount, hierarchy) ||
             (only && strcmp(only, mount.mountpoint) != 0) ||
-            !SPAN_COPY(hierarchy->mount, span_of(mount.mountpoint)))
+            !SLICE_COPY(hierarchy->mount, slice_of(mount.mountpoint)))
             continue;
         hierarchy->fd = sysroot_open(O_RDONLY | O_DIRECTORY, "%s", mount.mountpoint);
         if (hierarchy->fd >= 0 && is_cgroupfs(hierarchy->fd, hierarchy))
@@ -64,11 +62,11 @@ static bool open_mount(struct span mounts, const char *only, struct hierarchy *h
     return false;
 }
 
-static void add_hierarchies(struct hierarchies *hierarchies, struct span memberships,
-                            struct span mounts, bool unified)
+static void add_hierarchies(struct hierarchies *hierarchies, struct slice memberships,
+                            struct slice mounts, bool unified)
 {
     bool use_libcgroup = !unified && sysroot_is_real() && cgroup_init() == 0;
-    for (struct span line;
+    for (struct slice line;
          hierarchies->count < HIERARCHY_MAX && scan_until(&memberships, '\n', &line);) {
         struct membership_entry entry;
         if (parse_membership_entry(line, &entry) < 0 || (entry.hierarchy_id == 0) != unified)
@@ -76,7 +74,7 @@ static void add_hierarchies(struct hierarchies *hierarchies, struct span members
         struct hierarchy *hierarchy = &hierarchies->items[hierarchies->count];
         char usual[sizeof(hierarchy->mount)] = "";
         hierarchy->id = entry.hierarchy_id;
-        SPAN_COPY(hierarchy->controllers, entry.controllers);
+        SLICE_COPY(hierarchy->controllers, entry.controllers);
         if (use_libcgroup)
             ask_libcgroup(entry.controllers, usual, sizeof(usual));
         if (open_mount(mounts, usual, hierarchy) || open_mount(mounts, NULL, hierarchy))
@@ -87,7 +85,7 @@ static void add_hierarchies(struct hierarchies *hierarchies, struct span members
 static int find_v1(const struct hierarchies *hierarchies, const char *controller, int otherwise)
 {
     for (unsigned i = 0; i < hierarchies->count; i++) {
-        if (span_lists(span_of(hierarchies->items[i].controllers), controller))
+        if (slice_lists(slice_of(hierarchies->items[i].controllers), controller))
             return (int)i;
     }
     return otherwise;
@@ -100,7 +98,7 @@ static int find_unified(const struct hierarchies *hierarchies, const char *contr
         record_read(&record, hierarchies->items[0].fd, "cgroup.controllers") < 0)
         return -1;
     while (record.text.length > 0) {
-        if (span_is(scan_word(&record.text), controller))
+        if (slice_is(scan_word(&record.text), controller))
             return hierarchies->unified;
     }
     return -1;
@@ -116,7 +114,6 @@ static void locate_controllers(struct hierarchies *all)
 
     /* The unified hierarchy does these jobs without listing a controller for them. */
     all->cpuacct = find_v1(all, "cpuacct", all->unified);
-    all->freezer = find_v1(all, "freezer", all->unified);
     all->perf_event = find_v1(all, "perf_event", all->unified);
 }
 
@@ -155,8 +152,8 @@ int hierarchies_open(struct hierarchies *hierarchies, struct error *error)
         return error_set(error, result, "cannot find the cgroups in /proc/self: %s",
                          strerror(-result));
 
-    add_hierarchies(hierarchies, span_of_buffer(&memberships), span_of_buffer(&mounts), true);
-    add_hierarchies(hierarchies, span_of_buffer(&memberships), span_of_buffer(&mounts), false);
+    add_hierarchies(hierarchies, slice_of_buffer(&memberships), slice_of_buffer(&mounts), true);
+    add_hierarchies(hierarchies, slice_of_buffer(&memberships), slice_of_buffer(&mounts), false);
     if (hierarchies->count == 0)
         return error_set(error, -ENOENT, "no cgroup hierarchy is mounted");
     locate_controllers(hierarchies);
@@ -179,16 +176,30 @@ int cgroup_of_thread(const struct hierarchies *hierarchies, pid_t thread, cgroup
         return process_error(result);
 
     /* The kernel refuses a newline in a cgroup's name, so a line cannot be forged. */
-    for (struct span rest = span_of_buffer(&text), line; scan_until(&rest, '\n', &line);) {
+    for (struct slice rest = slice_of_buffer(&text), line; scan_until(&rest, '\n', &line);) {
         struct membership_entry entry;
         char path[PATH_MAX];
         if (parse_membership_entry(line, &entry) < 0)
             continue;
-        SPAN_COPY(path, entry.path);
+        SLICE_COPY(path, entry.path);
         for (unsigned i = 0; i < hierarchies->count; i++) {
             if (hierarchies->items[i].id == entry.hierarchy_id)
                 visit(i, path, context);
         }
     }
     return 0;
+}
+
+static void take_path(unsigned hierarchy, const char *path, void *context)
+{
+    struct cgroup *cgroup = context;
+    if (cgroup_is_in(cgroup, (int)hierarchy))
+        TEXT_COPY(cgroup->path, path);
+}
+
+bool cgroup_find_by_thread(const struct hierarchies *hierarchies, int index, pid_t thread,
+                           struct cgroup *cgroup)
+{
+    *cgroup = (struct cgroup){hierarchies, index < 0 ? 0 : 1U << index, ""};
+    return cgroup_of_thread(hierarchies, thread, take_path, cgroup) == 0 && cgroup->path[0];
 }

@@ -1,17 +1,14 @@
 /* A cgroup's block I/O. */
-#include <errno.h>
-
 #include "probes/cgroup/files.h"
 #include "probes/proc/process.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
-#define DEVICE_SIZE 24
 #define COVERAGE_FRESH_NS NS_PER_SECOND
 
 /* Takes "MAJOR:MINOR" from a line. A volume's I/O is charged again on the disks below it. */
-static bool starts_with_disk(struct span *line)
+static bool starts_with_disk(struct slice *line)
 {
-    struct span device = scan_word(line), first;
+    struct slice device = scan_word(line), first;
     uint64_t major, minor;
     return scan_until(&device, ':', &first) && scan_integer(&first, &major) &&
            scan_integer(&device, &minor) && !disk_is_stacked((unsigned)major, (unsigned)minor);
@@ -33,11 +30,11 @@ static int read_unified(const struct cgroup *cgroup, double *figures)
 
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         figures[keys[i].figure] = 0;
-    for (struct span rest = span_of_buffer(&text), line, word; scan_until(&rest, '\n', &line);) {
+    for (struct slice rest = slice_of_buffer(&text), line, word; scan_until(&rest, '\n', &line);) {
         for (bool counts = starts_with_disk(&line); counts && scan_until(&line, ' ', &word);) {
             for (size_t i = 0; i < COUNT_OF(keys); i++) {
-                if (span_drop_prefix(&word, keys[i].prefix))
-                    figures[keys[i].figure] += span_number(word);
+                if (slice_drop_prefix(&word, keys[i].prefix))
+                    figures[keys[i].figure] += slice_number(word);
             }
         }
     }
@@ -52,61 +49,69 @@ static int read_v1(const struct cgroup *cgroup, const char *file, double *reads,
         return result;
 
     *reads = *writes = 0;
-    for (struct span rest = span_of_buffer(&text), line; scan_until(&rest, '\n', &line);) {
-        struct span tail = line;
+    for (struct slice rest = slice_of_buffer(&text), line; scan_until(&rest, '\n', &line);) {
+        struct slice tail = line;
         scan_skip_words(&tail, 1);
-        struct span operation = scan_word(&tail);
+        struct slice operation = scan_word(&tail);
         double amount = scan_number(&tail);
-        bool reading = span_is(operation, "Read");
-        if ((reading || span_is(operation, "Write")) && amount > 0 && starts_with_disk(&line))
+        bool reading = slice_is(operation, "Read");
+        if ((reading || slice_is(operation, "Write")) && amount > 0 && starts_with_disk(&line))
             *(reading ? reads : writes) += amount;
     }
     return 0;
 }
 
-struct coverage {
-    struct span counted; /* the root cgroup's file */
-    char missing[DEVICE_SIZE];
-};
-
-static void check_disk(const struct disk *disk, void *context)
+static bool lists_device(struct slice text, const char *device)
 {
-    struct coverage *coverage = context;
-    char device[DEVICE_SIZE];
-    snprintf(device, sizeof(device), "%u:%u", disk->major, disk->minor);
-    for (struct span rest = coverage->counted, line; scan_until(&rest, '\n', &line);) {
-        if (span_is(scan_word(&line), device))
-            return;
+    for (struct slice line; scan_until(&text, '\n', &line);) {
+        if (slice_is(scan_word(&line), device))
+            return true;
     }
-    TEXT_COPY(coverage->missing, device);
+    return false;
 }
 
 bool blkio_counts_every_disk(const struct hierarchies *hierarchies)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static uint64_t checked_ns;
-    static bool complete;
-
-    uint64_t now = boot_ns();
-    LOCKED(&lock);
-    if (checked_ns && now < checked_ns + COVERAGE_FRESH_NS && sysroot_is_real())
-        return complete;
-
-    CLEANUP(buffer_free) struct buffer text = {0};
+    CLEANUP(buffer_free) struct buffer counted = {0};
     struct cgroup root = {hierarchies, 1U << hierarchies->io, "/"};
-    cgroup_read_buffer(&root, hierarchies->io, "blkio.throttle.io_serviced", &text);
-    struct coverage coverage = {.counted = span_of_buffer(&text)};
-    node_each_used_disk(check_disk, &coverage);
-    checked_ns = now;
-    complete = !coverage.missing[0];
-    if (complete)
-        status_set("cgroup_io", "on");
-    else
+    cgroup_read_buffer(&root, hierarchies->io, "blkio.throttle.io_serviced", &counted);
+
+    CLEANUP(buffer_free) struct buffer disks = {0};
+    sysroot_read(&disks, "/proc/diskstats");
+    struct disk disk;
+    for (struct slice rest = slice_of_buffer(&disks); scan_used_disk(&rest, &disk);) {
+        char device[24];
+        snprintf(device, sizeof(device), "%u:%u", disk.major, disk.minor);
+        if (lists_device(slice_of_buffer(&counted), device))
+            continue;
         status_set("cgroup_io",
                    "limited: cgroup v1 does not count disk %s until '%s 0' is written to any "
                    "blkio.throttle.read_bps_device",
-                   coverage.missing, coverage.missing);
-    return complete;
+                   device, device);
+        return false;
+    }
+    status_set("cgroup_io", "on");
+    return true;
+}
+
+void blkio_drop_uncounted(struct blkio_coverage *coverage, const struct hierarchies *hierarchies,
+                          struct figures *figures)
+{
+    double *of = figures->of;
+    if (hierarchies->io == hierarchies->unified ||
+        of[FIGURE_IO_READ_BYTES] + of[FIGURE_IO_WRITE_BYTES] != 0)
+        return;
+
+    uint64_t now = boot_ns();
+    LOCKED(&coverage->lock);
+    if (now >= coverage->checked_ns + COVERAGE_FRESH_NS) {
+        coverage->complete = blkio_counts_every_disk(hierarchies);
+        coverage->checked_ns = now;
+    }
+    if (!coverage->complete) {
+        of[FIGURE_IO_READ_BYTES] = of[FIGURE_IO_WRITE_BYTES] = UNMEASURED;
+        of[FIGURE_IO_READ_OPS] = of[FIGURE_IO_WRITE_OPS] = UNMEASURED;
+    }
 }
 
 int cgroup_read_io(const struct cgroup *cgroup, struct figures *figures)
@@ -115,18 +120,13 @@ int cgroup_read_io(const struct cgroup *cgroup, struct figures *figures)
     if (cgroup_is_unified(cgroup, cgroup->hierarchies->io))
         return read_unified(cgroup, of);
 
-    double read_bytes, written_bytes, reads = 0, writes = 0;
-    int result =
-        read_v1(cgroup, "blkio.throttle.io_service_bytes_recursive", &read_bytes, &written_bytes);
-    if (result == 0 && read_bytes + written_bytes > 0)
-        result = read_v1(cgroup, "blkio.throttle.io_serviced_recursive", &reads, &writes);
-    else if (result == 0 && !blkio_counts_every_disk(cgroup->hierarchies))
-        result = -ENODATA;
+    int result = read_v1(cgroup, "blkio.throttle.io_service_bytes_recursive",
+                         &of[FIGURE_IO_READ_BYTES], &of[FIGURE_IO_WRITE_BYTES]);
     if (result < 0)
         return result;
-    of[FIGURE_IO_READ_BYTES] = read_bytes;
-    of[FIGURE_IO_WRITE_BYTES] = written_bytes;
-    of[FIGURE_IO_READ_OPS] = reads;
-    of[FIGURE_IO_WRITE_OPS] = writes;
+    if (of[FIGURE_IO_READ_BYTES] + of[FIGURE_IO_WRITE_BYTES] > 0)
+        return read_v1(cgroup, "blkio.throttle.io_serviced_recursive", &of[FIGURE_IO_READ_OPS],
+                       &of[FIGURE_IO_WRITE_OPS]);
+    of[FIGURE_IO_READ_OPS] = of[FIGURE_IO_WRITE_OPS] = 0;
     return 0;
 }

@@ -1,5 +1,4 @@
 /* A cgroup's memory. */
-#include <errno.h>
 #include <unistd.h>
 
 #include "probes/cgroup/files.h"
@@ -40,34 +39,25 @@ static const struct dialect *dialect_of(const struct cgroup *cgroup)
     return cgroup_is_unified(cgroup, cgroup->hierarchies->memory) ? &v2 : &v1;
 }
 
-/* Leaves memory.stat in `stat`. */
-static int read_working_set(const struct cgroup *cgroup, struct record *stat, double *usage,
-                            double *working_set)
+/* Sets the usage, the working set and memory_mb, and leaves memory.stat in `stat`. */
+static int read_usage(const struct cgroup *cgroup, struct record *stat, struct figures *figures)
 {
     const struct dialect *dialect = dialect_of(cgroup);
     int index = cgroup->hierarchies->memory;
-    int result = cgroup_read_record(cgroup, index, dialect->usage_file, stat);
-    if (result < 0)
-        return result;
-    *usage = span_number(stat->text);
-    result = cgroup_read_record(cgroup, index, "memory.stat", stat);
+    double inactive, usage = cgroup_read_number(cgroup, index, dialect->usage_file);
+    int result = isnan(usage) ? -ENODATA : cgroup_read_record(cgroup, index, "memory.stat", stat);
     if (result < 0)
         return result;
 
-    double inactive;
     scan_keyed(stat->text, &(struct wanted_key){dialect->inactive_file, &inactive}, 1);
-    *working_set = inactive > *usage ? 0 : *usage - inactive;
+    set_memory_usage(figures, usage, inactive > usage ? 0 : usage - inactive);
     return 0;
 }
 
 int cgroup_read_memory_mb(const struct cgroup *cgroup, struct figures *figures)
 {
     struct record stat;
-    double usage, working_set;
-    int result = read_working_set(cgroup, &stat, &usage, &working_set);
-    if (result == 0)
-        set_working_set(figures, working_set);
-    return result;
+    return read_usage(cgroup, &stat, figures);
 }
 
 static int add_oom_kills(int directory, void *context)
@@ -86,7 +76,7 @@ static double v1_limit(double bytes)
     return bytes >= V1_UNLIMITED ? NO_LIMIT : bytes;
 }
 
-static void read_v1_extras(const struct cgroup *cgroup, struct span stat, double *figures)
+static void read_v1_extras(const struct cgroup *cgroup, struct slice stat, double *figures)
 {
     double limit, kills = 0;
     const struct wanted_key keys[] = {{"hierarchical_memory_limit", &limit},
@@ -121,8 +111,7 @@ static void read_v2_extras(const struct cgroup *cgroup, double *figures)
 int cgroup_read_memory(const struct cgroup *cgroup, struct figures *figures)
 {
     struct record stat;
-    double usage, working_set;
-    int result = read_working_set(cgroup, &stat, &usage, &working_set);
+    int result = read_usage(cgroup, &stat, figures);
     if (result < 0)
         return result;
 
@@ -135,8 +124,6 @@ int cgroup_read_memory(const struct cgroup *cgroup, struct figures *figures)
         {dialect->major_faults, &figures->of[FIGURE_MEMORY_MAJOR_FAULTS]}};
     scan_keyed(stat.text, keys, COUNT_OF(keys));
     figures->of[FIGURE_MEMORY_REFAULT_BYTES] *= getpagesize();
-    set_working_set(figures, working_set);
-    figures->of[FIGURE_MEMORY_USAGE_BYTES] = usage;
     figures->of[FIGURE_MEMORY_PEAK_BYTES] =
         cgroup_read_number(cgroup, cgroup->hierarchies->memory, dialect->peak_file);
     if (dialect == &v2)

@@ -1,7 +1,6 @@
 /* Opens, reads and scales perf counters. */
 #include "probes/perf/counters.h"
 
-#include <errno.h>
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -86,18 +85,12 @@ int counter_open(const struct placement *placement, int place, enum perf_event e
     return fd < 0 ? -errno : (int)fd;
 }
 
-static void break_event(struct counters *counters, enum perf_event event)
-{
-    for (size_t i = 0; i < MARK_COUNT; i++)
-        counters->marks[i].carried[event].broken = true;
-}
-
 static bool read_counter(const struct counter *counter, struct perf_reading *reading)
 {
     return read(counter->fd, reading, sizeof(*reading)) == sizeof(*reading);
 }
 
-static void close_all(struct counters *counters)
+void counters_close(struct counters *counters)
 {
     LIST_EACH(counter, &counters->open)
         close_fd(&counter->fd);
@@ -116,15 +109,14 @@ static int open_at(struct counters *counters, const struct placement *placement,
         if (fd < 0 && event < EVENT_CYCLES)
             return fd;
         if (fd < 0) {
-            break_event(counters, event);
+            counters->marks[0].carried[event].broken = true;
+            counters->marks[1].carried[event].broken = true;
             continue;
         }
-        struct counter *counter = LIST_ADD(&counters->open);
-        if (!counter) {
+        if (LIST_APPEND(&counters->open, (struct counter){.fd = fd, .event = event}) < 0) {
             close(fd);
             return -ENOMEM;
         }
-        *counter = (struct counter){.fd = fd, .event = event};
     }
     return 0;
 }
@@ -133,10 +125,8 @@ int counters_open(struct counters *counters, const struct placement *placement)
 {
     LIST_EACH(place, &placement->places) {
         int result = open_at(counters, placement, *place);
-        if (result < 0) {
-            close_all(counters);
+        if (result < 0)
             return result;
-        }
     }
 
     /* Opening takes a while, so they all start from a reading that is taken afterwards. */
@@ -191,11 +181,5 @@ void counters_advance(struct counters *counters)
 void counters_suspend(struct counters *counters)
 {
     settle(counters, counters->marks);
-    close_all(counters);
-}
-
-void counters_close(struct counters *counters)
-{
-    close_all(counters);
-    *counters = (struct counters){0};
+    counters_close(counters);
 }

@@ -1,7 +1,7 @@
 /* The open counters of one subject, and the arithmetic on their readings. Not thread-safe. */
 #pragma once
 
-#include "profilefs/figures.h"
+#include "profilefs/schema/figures.h"
 
 enum perf_event {
     EVENT_TASK_CLOCK,
@@ -72,6 +72,7 @@ struct counters {
     } marks[MARK_COUNT];
 };
 
+/* After a failure, they must be closed. */
 int counters_open(struct counters *counters, const struct placement *placement);
 void counters_read(struct counters *counters, struct figures *figures);
 void counters_advance(struct counters *counters);

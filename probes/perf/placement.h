@@ -2,13 +2,13 @@
 #pragma once
 
 #include "probes/perf/counters.h"
-#include "profilefs/perf.h"
+#include "profilefs/probes/perf_types.h"
 
-/* Tries each event, and reports in `status`. Call it before the others. */
-void placement_probe(void);
+/* Tries each event, and reports in `status`. */
+void placement_probe(struct perf_support *support);
 
-/* Needs placement_free, whatever the result. -EMFILE if no way fits in `budget` descriptors. */
-int placement_choose(const struct perf_subject *subject, size_t budget,
+/* Needs placement_free, whatever the result. -EMFILE if no way fits in the budget. */
+int placement_choose(const struct perf_support *support, const struct perf_subject *subject,
                      struct placement *placement);
 size_t placement_descriptors(const struct placement *placement);
 void placement_free(struct placement *placement);

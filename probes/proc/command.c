@@ -2,16 +2,13 @@
  * A command line. Reading one waits for its process's memory lock, for ever if the process is
  * stuck, so another thread does it and may be left behind. A fatal signal ends that wait.
  */
-#include <errno.h>
 #include <fcntl.h>
-#include <string.h>
-#include <time.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "probes/proc/process.h"
 #include "probes/proc/sysroot.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 #define STUCK_MAX 512
 #define STUCK_MAX_PER_USER 32
@@ -28,14 +25,9 @@ struct reading {
     char bytes[];
 };
 
+/* Static, because a stuck thread belongs to the process, and may outlive any context. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct reading *stuck;
-
-static void free_reading(struct reading *reading)
-{
-    pthread_cond_destroy(&reading->finished);
-    free(reading);
-}
 
 static void *read_arguments(void *argument)
 {
@@ -51,7 +43,7 @@ static void *read_arguments(void *argument)
     pthread_cond_signal(&reading->finished);
     if (reading->abandoned) {
         DL_DELETE(stuck, reading);
-        free_reading(reading);
+        free(reading);
     }
     return NULL;
 }
@@ -84,13 +76,9 @@ static int start_reader(struct reading *reading)
 /* If it gives false, the reading belongs to its thread. */
 static bool await_reader(struct reading *reading)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec++;
-
+    struct timespec deadline = monotonic_deadline(NS_PER_SECOND);
     LOCKED(&lock);
-    while (!reading->done &&
-           pthread_cond_clockwait(&reading->finished, &lock, CLOCK_MONOTONIC, &deadline) == 0)
+    while (!reading->done && condition_wait_until(&reading->finished, &lock, &deadline))
         continue;
     if (reading->done)
         return true;
@@ -121,7 +109,6 @@ int process_read_command(pid_t pid, char *command, size_t size)
     if (!reading)
         return -ENOMEM;
     *reading = (struct reading){.pid = pid, .uid = process.uid, .size = size - 1};
-    pthread_cond_init(&reading->finished, NULL);
     result = start_reader(reading);
     if (result == 0 && !await_reader(reading)) {
         status_count("command_timeouts", 1);
@@ -132,8 +119,6 @@ int process_read_command(pid_t pid, char *command, size_t size)
         result = process_error((int)reading->length);
     if (result == 0)
         join_arguments(reading->bytes, (size_t)reading->length, command);
-    if (result == 0 && !command[0])
-        snprintf(command, size, "[%s]", process.command);
-    free_reading(reading);
+    free(reading);
     return result;
 }

@@ -1,5 +1,4 @@
-/* The storage that a process sees. Its mounts and their paths are in its hands, and may hang. */
-#include <errno.h>
+/* The storage that a process sees. It controls its mounts and their paths, so any may hang. */
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
@@ -8,13 +7,13 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "probes/proc/errand.h"
 #include "probes/proc/process.h"
 #include "probes/proc/sysroot.h"
+#include "profilefs/base/subprocess.h"
 
 #define MOUNTS_MAX 4096
-#define PATIENCE_NS (900 * NS_PER_MS)
-#define SERVER_PATIENCE_NS (400 * NS_PER_MS)
+#define TIMEOUT_NS (900 * NS_PER_MS)
+#define SERVED_TIMEOUT_NS (400 * NS_PER_MS)
 
 struct size {
     double total_mb, available_mb;
@@ -23,22 +22,22 @@ struct size {
 
 struct candidate {
     uint64_t id;
-    size_t order;
-    bool served; /* by a process or another machine */
+    size_t order; /* in mountinfo */
+    bool served;  /* by a process or another machine */
     bool skipped;
     struct size size;
     struct mount_row row;
 };
 
-struct survey {
+struct mount_table {
     LIST_OF(struct candidate) mounts;
-    size_t next;
+    size_t next; /* the first that has not been measured */
     uint64_t namespace;
 };
 
-static void free_survey(struct survey *survey)
+static void free_table(struct mount_table *table)
 {
-    LIST_FREE(&survey->mounts);
+    LIST_FREE(&table->mounts);
 }
 
 static bool is_storage(const struct mount_entry *entry)
@@ -48,35 +47,35 @@ static bool is_storage(const struct mount_entry *entry)
         "fuse.lxcfs,fuse.profilefs,fusectl,hugetlbfs,mqueue,nsfs,proc,pstore,ramfs,resctrl,"
         "rpc_pipefs,securityfs,selinuxfs,sysfs,tracefs";
     char type[64];
-    struct span path = span_of(entry->mountpoint);
-    SPAN_COPY(type, entry->type);
-    return !span_lists(span_of(virtual_types), type) && !span_drop_prefix(&path, "/proc/") &&
-           !span_drop_prefix(&path, "/sys/");
+    struct slice path = slice_of(entry->mountpoint);
+    SLICE_COPY(type, entry->type);
+    return !slice_lists(slice_of(virtual_types), type) && !slice_drop_prefix(&path, "/proc/") &&
+           !slice_drop_prefix(&path, "/sys/");
 }
 
 static bool is_served(const char *type)
 {
     static const char network_types[] =
         "9p,afs,beegfs,ceph,cifs,gpfs,lustre,nfs,nfs4,smb3,virtiofs";
-    return strncmp(type, "fuse", 4) == 0 || span_lists(span_of(network_types), type);
+    return strncmp(type, "fuse", 4) == 0 || slice_lists(slice_of(network_types), type);
 }
 
-static int list_candidates(struct span text, struct survey *survey)
+static int list_candidates(struct slice text, struct mount_table *table)
 {
-    for (struct span line; survey->mounts.count < MOUNTS_MAX && scan_until(&text, '\n', &line);) {
+    for (struct slice line; table->mounts.count < MOUNTS_MAX && scan_until(&text, '\n', &line);) {
         struct mount_entry entry;
         if (parse_mount_entry(line, &entry) < 0 || !is_storage(&entry))
             continue;
-        struct candidate *mount = LIST_ADD(&survey->mounts);
+        struct candidate *mount = LIST_ADD(&table->mounts);
         if (!mount)
             return -ENOMEM;
         mount->id = entry.id;
-        mount->order = survey->mounts.count;
+        mount->order = table->mounts.count;
         mount->size = (struct size){UNMEASURED, UNMEASURED, false};
-        SPAN_COPY(mount->row.type, entry.type);
+        SLICE_COPY(mount->row.type, entry.type);
         mount->served = is_served(mount->row.type);
-        mount->skipped = !SPAN_COPY(mount->row.mountpoint, span_of(entry.mountpoint)) ||
-                         errand_is_stuck(survey->namespace, entry.id);
+        mount->skipped = !SLICE_COPY(mount->row.mountpoint, slice_of(entry.mountpoint)) ||
+                         subprocess_is_stuck(table->namespace, entry.id);
     }
     return 0;
 }
@@ -93,12 +92,12 @@ static struct size measure(int root, const struct candidate *mount)
         return size;
     }
 
-    struct statx place;
+    struct statx status;
     struct statfs usage;
-    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, &place) < 0 ||
-        !(place.stx_mask & STATX_MNT_ID))
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, &status) < 0 ||
+        !(status.stx_mask & STATX_MNT_ID))
         return size;
-    size.hidden = place.stx_mnt_id != mount->id;
+    size.hidden = status.stx_mnt_id != mount->id;
     if (size.hidden || fstatfs(fd, &usage) < 0 || usage.f_blocks == 0)
         return size;
     double block_mb = (double)(usage.f_frsize ? usage.f_frsize : usage.f_bsize) / BYTES_PER_MB;
@@ -109,36 +108,37 @@ static struct size measure(int root, const struct candidate *mount)
 
 static void measure_rest(const void *context, int root, int output)
 {
-    const struct survey *survey = context;
-    for (size_t i = survey->next; i < survey->mounts.count; i++) {
-        const struct candidate *mount = &survey->mounts.items[i];
+    const struct mount_table *table = context;
+    for (size_t i = table->next; i < table->mounts.count; i++) {
+        const struct candidate *mount = &table->mounts.items[i];
         struct size size = mount->skipped ? mount->size : measure(root, mount);
-        errand_send(output, &size, sizeof(size));
+        subprocess_send(output, &size, sizeof(size));
     }
 }
 
 /* Goes on until the end, or until just past a mount that does not answer. */
-static int survey_some(struct survey *survey, int root, uint64_t deadline_ns)
+static int measure_in_child(struct mount_table *table, int root, uint64_t deadline_ns)
 {
-    struct errand errand = {
-        .work = measure_rest, .context = survey, .input = root, .party = survey->namespace};
-    int result = errand_start(&errand);
+    struct subprocess subprocess = {
+        .work = measure_rest, .context = table, .input = root, .tenant = table->namespace};
+    int result = subprocess_start(&subprocess);
     if (result < 0)
         return result;
 
-    uint64_t obstacle = UINT64_MAX;
-    while (result == 0 && survey->next < survey->mounts.count) {
-        struct candidate *mount = &survey->mounts.items[survey->next++];
-        uint64_t soon_ns = boot_ns() + SERVER_PATIENCE_NS;
+    uint64_t stuck_id = UINT64_MAX;
+    while (result == 0 && table->next < table->mounts.count) {
+        struct candidate *mount = &table->mounts.items[table->next++];
+        uint64_t served_ns = boot_ns() + SERVED_TIMEOUT_NS;
         struct size size;
-        result = errand_receive(&errand, &size, sizeof(size),
-                                mount->served && soon_ns < deadline_ns ? soon_ns : deadline_ns);
+        result =
+            subprocess_receive(&subprocess, &size, sizeof(size),
+                               mount->served && served_ns < deadline_ns ? served_ns : deadline_ns);
         if (result == 0)
             mount->size = size;
         else
-            obstacle = mount->id;
+            stuck_id = mount->id;
     }
-    errand_end(&errand, obstacle);
+    subprocess_end(&subprocess, stuck_id);
     return 0;
 }
 
@@ -154,38 +154,34 @@ static int local_first(const void *left, const void *right)
     return a->served != b->served ? a->served - b->served : by_order(left, right);
 }
 
-static int add_rows(const struct survey *survey, mount_rows *mounts)
+static int add_rows(struct mount_table *table, mount_rows *mounts)
 {
-    LIST_EACH(mount, &survey->mounts) {
-        if (mount->size.hidden)
-            continue;
-        struct mount_row *row = LIST_ADD(mounts);
-        if (!row)
+    LIST_EACH(mount, &table->mounts) {
+        mount->row.size_mb = mount->size.total_mb;
+        mount->row.available_mb = mount->size.available_mb;
+        if (!mount->size.hidden && LIST_APPEND(mounts, mount->row) < 0)
             return -ENOMEM;
-        *row = mount->row;
-        row->size_mb = mount->size.total_mb;
-        row->available_mb = mount->size.available_mb;
     }
     return 0;
 }
 
 int process_read_mounts(pid_t pid, mount_rows *mounts)
 {
-    uint64_t deadline_ns = boot_ns() + PATIENCE_NS;
-    CLEANUP(free_survey) struct survey survey = {0};
+    uint64_t deadline_ns = boot_ns() + TIMEOUT_NS;
+    CLEANUP(free_table) struct mount_table table = {0};
     CLEANUP(buffer_free) struct buffer text = {0};
     int result = sysroot_read(&text, "/proc/%d/mountinfo", pid);
     if (result < 0)
         return result == -EINVAL ? -ESRCH : process_error(result);
-    process_namespace(pid, "mnt", &survey.namespace);
-    result = list_candidates(span_of_buffer(&text), &survey);
+    process_namespace(pid, "mnt", &table.namespace);
+    result = list_candidates(slice_of_buffer(&text), &table);
     if (result < 0)
         return result;
 
     CLEANUP(close_fd) int root = sysroot_open(O_PATH, "/proc/%d/root", pid);
-    LIST_SORT(&survey.mounts, local_first);
-    while (root >= 0 && result == 0 && survey.next < survey.mounts.count && boot_ns() < deadline_ns)
-        result = survey_some(&survey, root, deadline_ns);
-    LIST_SORT(&survey.mounts, by_order);
-    return add_rows(&survey, mounts);
+    LIST_SORT(&table.mounts, local_first);
+    while (root >= 0 && result == 0 && table.next < table.mounts.count && boot_ns() < deadline_ns)
+        result = measure_in_child(&table, root, deadline_ns);
+    LIST_SORT(&table.mounts, by_order);
+    return add_rows(&table, mounts);
 }

@@ -1,7 +1,5 @@
 /* The whole machine's counters. */
-#include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "probes/proc/process.h"
@@ -13,8 +11,8 @@ int node_read_cpu(struct figures *figures)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
     int result = sysroot_read(&text, "/proc/stat");
-    struct span line = span_of_buffer(&text);
-    if (result < 0 || !span_drop_prefix(&line, "cpu "))
+    struct slice line = slice_of_buffer(&text);
+    if (result < 0 || !slice_drop_prefix(&line, "cpu "))
         return result < 0 ? result : -EBADMSG;
 
     double user = scan_number(&line);
@@ -41,8 +39,7 @@ int node_read_memory(struct figures *figures)
         {"Buffers", &buffers}, {"Cached", &cached},  {"AnonPages", &anon},
         {"Shmem", &shmem},     {"SwapTotal", &swap}, {"SwapFree", &unused_swap}};
     scan_keyed(record.text, sizes, COUNT_OF(sizes));
-    set_working_set(figures, (total - available) * 1024);
-    figures->of[FIGURE_MEMORY_USAGE_BYTES] = (total - unused) * 1024;
+    set_memory_usage(figures, (total - unused) * 1024, (total - available) * 1024);
     figures->of[FIGURE_MEMORY_ANON_BYTES] = anon * 1024;
     figures->of[FIGURE_MEMORY_FILE_BYTES] = (buffers + cached) * 1024;
     figures->of[FIGURE_MEMORY_SHMEM_BYTES] = shmem * 1024;
@@ -55,7 +52,7 @@ int node_read_memory(struct figures *figures)
         {"workingset_refault_file", &figures->of[FIGURE_MEMORY_REFAULT_BYTES]},
         {"oom_kill", &figures->of[FIGURE_MEMORY_OOM_KILLS]}};
     sysroot_read(&events, "/proc/vmstat");
-    scan_keyed(span_of_buffer(&events), counts, COUNT_OF(counts));
+    scan_keyed(slice_of_buffer(&events), counts, COUNT_OF(counts));
     figures->of[FIGURE_MEMORY_REFAULT_BYTES] *= getpagesize();
     return 0;
 }
@@ -72,11 +69,9 @@ bool disk_is_stacked(unsigned major, unsigned minor)
 }
 
 /* Partitions, volumes and loop devices have no `device`, and their I/O shows on a disk's row. */
-int node_each_used_disk(disk_visitor *visit, void *context)
+bool scan_used_disk(struct slice *rest, struct disk *disk)
 {
-    CLEANUP(buffer_free) struct buffer text = {0};
-    int result = sysroot_read(&text, "/proc/diskstats");
-    for (struct span rest = span_of_buffer(&text), line; scan_until(&rest, '\n', &line);) {
+    for (struct slice line; scan_until(rest, '\n', &line);) {
         uint64_t major, minor;
         double columns[7];
         if (!scan_integer(&line, &major) || !scan_integer(&line, &minor))
@@ -84,29 +79,29 @@ int node_each_used_disk(disk_visitor *visit, void *context)
         scan_skip_words(&line, 1);
         for (size_t i = 0; i < COUNT_OF(columns); i++)
             columns[i] = scan_number(&line);
-        struct disk disk = {(unsigned)major, (unsigned)minor,           columns[0],
-                            columns[4],      columns[2] * SECTOR_BYTES, columns[6] * SECTOR_BYTES};
-        if (disk.reads + disk.writes > 0 && disk_has(disk.major, disk.minor, "device"))
-            visit(&disk, context);
+        *disk =
+            (struct disk){(unsigned)major, (unsigned)minor,           columns[0],
+                          columns[4],      columns[2] * SECTOR_BYTES, columns[6] * SECTOR_BYTES};
+        if (disk->reads + disk->writes > 0 && disk_has(disk->major, disk->minor, "device"))
+            return true;
     }
-    return result;
-}
-
-static void add_disk(const struct disk *disk, void *context)
-{
-    struct disk *sum = context;
-    sum->reads += disk->reads;
-    sum->writes += disk->writes;
-    sum->read_bytes += disk->read_bytes;
-    sum->written_bytes += disk->written_bytes;
+    return false;
 }
 
 int node_read_io(struct figures *figures)
 {
-    struct disk sum = {0};
-    int result = node_each_used_disk(add_disk, &sum);
+    CLEANUP(buffer_free) struct buffer text = {0};
+    int result = sysroot_read(&text, "/proc/diskstats");
     if (result < 0)
         return result;
+
+    struct disk disk, sum = {0};
+    for (struct slice rest = slice_of_buffer(&text); scan_used_disk(&rest, &disk);) {
+        sum.reads += disk.reads;
+        sum.writes += disk.writes;
+        sum.read_bytes += disk.read_bytes;
+        sum.written_bytes += disk.written_bytes;
+    }
     figures->of[FIGURE_IO_READ_OPS] = sum.reads;
     figures->of[FIGURE_IO_READ_BYTES] = sum.read_bytes;
     figures->of[FIGURE_IO_WRITE_OPS] = sum.writes;
@@ -127,11 +122,11 @@ int node_read_pressure(struct figures *figures)
     return 0;
 }
 
-int node_read_boot_id(char id[static 37])
+int node_read_boot_id(char id[static BOOT_ID_SIZE])
 {
     struct record record;
     int result = sysroot_read_record(&record, "/proc/sys/kernel/random/boot_id");
     if (result == 0)
-        span_copy(id, 37, scan_word(&record.text));
+        slice_copy(id, BOOT_ID_SIZE, scan_word(&record.text));
     return result;
 }

@@ -1,7 +1,6 @@
 /* Parsers for procfs and sysfs. */
 #include "probes/proc/parse.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,10 +11,11 @@ double ticks_to_us(double ticks)
     return ticks * 1e6 / (double)sysconf(_SC_CLK_TCK);
 }
 
-void set_working_set(struct figures *figures, double bytes)
+void set_memory_usage(struct figures *figures, double usage, double working_set)
 {
-    figures->of[FIGURE_MEMORY_WORKING_SET_BYTES] = bytes;
-    figures->of[FIGURE_MEMORY_MB] = round(bytes / BYTES_PER_MB);
+    figures->of[FIGURE_MEMORY_USAGE_BYTES] = usage;
+    figures->of[FIGURE_MEMORY_WORKING_SET_BYTES] = working_set;
+    figures->of[FIGURE_MEMORY_MB] = round(working_set / BYTES_PER_MB);
 }
 
 /* Numbered as in proc(5). */
@@ -30,17 +30,17 @@ enum stat_field {
     STAT_RESIDENT = 24,
 };
 
-int parse_process_stat(struct span text, struct process_stat *stat)
+int parse_process_stat(struct slice text, struct process_stat *stat)
 {
     /* The command may hold anything, so it ends at the last parenthesis. */
     const char *close = memrchr(text.bytes, ')', text.length);
     if (!close)
         return -EBADMSG;
-    struct span command = {text.bytes, (size_t)(close - text.bytes)};
-    struct span rest = {close + 1, text.length - command.length - 1};
-    struct span state = scan_word(&rest);
+    struct slice command = {text.bytes, (size_t)(close - text.bytes)};
+    struct slice rest = {close + 1, text.length - command.length - 1};
+    struct slice state = scan_word(&rest);
     uint64_t pid, fields[STAT_RESIDENT + 1] = {0};
-    if (!scan_integer(&command, &pid) || !span_drop_prefix(&command, " (") || state.length != 1)
+    if (!scan_integer(&command, &pid) || !slice_drop_prefix(&command, " (") || state.length != 1)
         return -EBADMSG;
 
     /* Those that can be negative are not needed. */
@@ -63,19 +63,18 @@ int parse_process_stat(struct span text, struct process_stat *stat)
         .major_faults = fields[STAT_MAJOR_FAULTS],
         .resident_bytes = fields[STAT_RESIDENT] * (uint64_t)sysconf(_SC_PAGESIZE),
     };
-    SPAN_COPY(stat->command, command);
+    SLICE_COPY(stat->command, command);
     return 0;
 }
 
-void parse_process_memory(struct span text, struct figures *figures)
+void parse_process_memory(struct slice text, struct figures *figures)
 {
     double peak, resident, anon, file, shared, swap;
     const struct wanted_key keys[] = {{"VmHWM", &peak},   {"VmRSS", &resident},
                                       {"RssAnon", &anon}, {"RssFile", &file},
                                       {"VmSwap", &swap},  {"RssShmem", &shared}};
     scan_keyed(text, keys, COUNT_OF(keys));
-    set_working_set(figures, resident * 1024);
-    figures->of[FIGURE_MEMORY_USAGE_BYTES] = resident * 1024;
+    set_memory_usage(figures, resident * 1024, resident * 1024);
     figures->of[FIGURE_MEMORY_ANON_BYTES] = anon * 1024;
     figures->of[FIGURE_MEMORY_FILE_BYTES] = (file + shared) * 1024;
     figures->of[FIGURE_MEMORY_SHMEM_BYTES] = shared * 1024;
@@ -83,7 +82,7 @@ void parse_process_memory(struct span text, struct figures *figures)
     figures->of[FIGURE_MEMORY_PEAK_BYTES] = peak * 1024;
 }
 
-int parse_net_dev(struct span text, struct figures *figures)
+int parse_net_dev(struct slice text, struct figures *figures)
 {
     static const struct {
         unsigned column;
@@ -91,14 +90,14 @@ int parse_net_dev(struct span text, struct figures *figures)
     } wanted[] = {{0, FIGURE_NET_RX_BYTES}, {1, FIGURE_NET_RX_PACKETS}, {3, FIGURE_NET_RX_DROPS},
                   {8, FIGURE_NET_TX_BYTES}, {9, FIGURE_NET_TX_PACKETS}, {11, FIGURE_NET_TX_DROPS}};
     double sums[12] = {0};
-    struct span line, name;
+    struct slice line, name;
     for (int headings = 0; headings < 2; headings++) {
         if (!scan_until(&text, '\n', &line))
             return -EBADMSG;
     }
 
     while (scan_until(&text, '\n', &line)) {
-        if (!scan_until(&line, ':', &name) || span_is(scan_word(&name), "lo"))
+        if (!scan_until(&line, ':', &name) || slice_is(scan_word(&name), "lo"))
             continue;
         for (size_t i = 0; i < COUNT_OF(sums); i++)
             sums[i] += scan_number(&line);
@@ -110,7 +109,7 @@ int parse_net_dev(struct span text, struct figures *figures)
 
 const char *const pressure_names[PRESSURE_COUNT] = {"cpu", "io", "memory"};
 
-void parse_pressure(struct span text, enum pressure_resource resource, struct figures *figures)
+void parse_pressure(struct slice text, enum pressure_resource resource, struct figures *figures)
 {
     static const struct {
         enum figure percent, total;
@@ -121,15 +120,15 @@ void parse_pressure(struct span text, enum pressure_resource resource, struct fi
         {{FIGURE_MEMORY_SOME_PERCENT, FIGURE_MEMORY_SOME_US},
          {FIGURE_MEMORY_FULL_PERCENT, FIGURE_MEMORY_FULL_US}},
     };
-    for (struct span line, word; scan_until(&text, '\n', &line);) {
-        bool full = span_drop_prefix(&line, "full ");
-        if (!full && !span_drop_prefix(&line, "some "))
+    for (struct slice line, word; scan_until(&text, '\n', &line);) {
+        bool full = slice_drop_prefix(&line, "full ");
+        if (!full && !slice_drop_prefix(&line, "some "))
             continue;
         while (scan_until(&line, ' ', &word)) {
-            if (span_drop_prefix(&word, "avg10="))
-                figures->of[targets[resource][full].percent] = span_number(word);
-            else if (span_drop_prefix(&word, "total="))
-                figures->of[targets[resource][full].total] = span_number(word);
+            if (slice_drop_prefix(&word, "avg10="))
+                figures->of[targets[resource][full].percent] = slice_number(word);
+            else if (slice_drop_prefix(&word, "total="))
+                figures->of[targets[resource][full].total] = slice_number(word);
         }
     }
 }
@@ -140,12 +139,12 @@ bool cpu_list_has(const struct cpu_list *cpus, unsigned cpu)
 }
 
 /* Returns how many there are. */
-int parse_cpu_list(struct span text, struct cpu_list *cpus)
+int parse_cpu_list(struct slice text, struct cpu_list *cpus)
 {
     int count = 0;
     *cpus = (struct cpu_list){0};
     text = scan_word(&text);
-    for (struct span range, start; scan_until(&text, ',', &range);) {
+    for (struct slice range, start; scan_until(&text, ',', &range);) {
         uint64_t first, last;
         if (!scan_until(&range, '-', &start) || !scan_integer(&start, &first))
             return -EBADMSG;
@@ -160,10 +159,10 @@ int parse_cpu_list(struct span text, struct cpu_list *cpus)
     return count;
 }
 
-int parse_cpus_allowed(struct span text, struct profile *profile)
+int parse_cpus_allowed(struct slice text, struct profile *profile)
 {
     struct cpu_list cpus;
-    struct span list = scan_word(&text);
+    struct slice list = scan_word(&text);
     int count = parse_cpu_list(list, &cpus);
     if (count <= 0)
         return -ENODATA;
@@ -173,13 +172,13 @@ int parse_cpus_allowed(struct span text, struct profile *profile)
     return 0;
 }
 
-static bool is_octal_escape(struct span text)
+static bool is_octal_escape(struct slice text)
 {
     return text.length >= 4 && text.bytes[0] == '\\' && (text.bytes[1] & ~3) == '0' &&
            (text.bytes[2] & ~7) == '0' && (text.bytes[3] & ~7) == '0';
 }
 
-static bool unescape_path(struct span text, char path[static PATH_MAX])
+static bool unescape_path(struct slice text, char path[static PATH_MAX])
 {
     size_t length = 0;
     while (text.length > 0 && length < PATH_MAX - 1) {
@@ -187,15 +186,15 @@ static bool unescape_path(struct span text, char path[static PATH_MAX])
         size_t used = is_octal_escape(text) ? 4 : 1;
         path[length++] =
             (char)(used == 1 ? *at : (at[1] & 3) << 6 | (at[2] & 7) << 3 | (at[3] & 7));
-        text = (struct span){at + used, text.length - used};
+        text = (struct slice){at + used, text.length - used};
     }
     path[length] = '\0';
     return text.length == 0;
 }
 
-int parse_mount_entry(struct span line, struct mount_entry *entry)
+int parse_mount_entry(struct slice line, struct mount_entry *entry)
 {
-    struct span word, source;
+    struct slice word, source;
     if (!scan_integer(&line, &entry->id))
         return -EBADMSG;
     scan_skip_words(&line, 2);
@@ -204,19 +203,19 @@ int parse_mount_entry(struct span line, struct mount_entry *entry)
         return -ENAMETOOLONG;
     do
         word = scan_word(&line);
-    while (word.length > 0 && !span_is(word, "-"));
+    while (word.length > 0 && !slice_is(word, "-"));
     entry->type = scan_word(&line);
 
     /* The source may be empty. */
-    if (!span_drop_prefix(&line, " ") || !scan_until(&line, ' ', &source))
+    if (!slice_drop_prefix(&line, " ") || !scan_until(&line, ' ', &source))
         return -EBADMSG;
     entry->options = line;
     return 0;
 }
 
-int parse_membership_entry(struct span line, struct membership_entry *entry)
+int parse_membership_entry(struct slice line, struct membership_entry *entry)
 {
-    struct span number;
+    struct slice number;
     uint64_t id;
     if (!scan_until(&line, ':', &number) || !scan_integer(&number, &id) || id > INT_MAX ||
         !scan_until(&line, ':', &entry->controllers) || line.length == 0 || *line.bytes != '/')

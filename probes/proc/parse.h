@@ -3,20 +3,20 @@
 
 #include <limits.h>
 
-#include "probes/proc/scan.h"
-#include "profilefs/proc.h"
+#include "profilefs/base/scan.h"
+#include "profilefs/probes/proc.h"
 
 /* /proc/PID/stat; all but `uid`. */
-int parse_process_stat(struct span text, struct process_stat *stat);
+int parse_process_stat(struct slice text, struct process_stat *stat);
 
 /* /proc/PID/status, into memory_mb and memory_stat. */
-void parse_process_memory(struct span text, struct figures *figures);
+void parse_process_memory(struct slice text, struct figures *figures);
 
 /* /proc/PID/syscall: whether it waits for a mutex or a file lock. */
-bool parse_awaits_lock(struct span text);
+bool parse_awaits_lock(struct slice text);
 
 /* /proc/PID/net/dev */
-int parse_net_dev(struct span text, struct figures *figures);
+int parse_net_dev(struct slice text, struct figures *figures);
 
 /* The same in /proc/pressure and in a cgroup. Sets the four figures of one resource. */
 enum pressure_resource {
@@ -26,35 +26,35 @@ enum pressure_resource {
     PRESSURE_COUNT,
 };
 extern const char *const pressure_names[PRESSURE_COUNT];
-void parse_pressure(struct span text, enum pressure_resource resource, struct figures *figures);
+void parse_pressure(struct slice text, enum pressure_resource resource, struct figures *figures);
 
 /* A list such as "0-3,8". */
 #define CPU_MAX 8192
 struct cpu_list {
     uint64_t bits[CPU_MAX / 64];
 };
-int parse_cpu_list(struct span text, struct cpu_list *cpus);
+int parse_cpu_list(struct slice text, struct cpu_list *cpus);
 bool cpu_list_has(const struct cpu_list *cpus, unsigned cpu);
 
 /* Sets cpus_allowed and cpu_count, unless the list is empty or malformed. */
-int parse_cpus_allowed(struct span text, struct profile *profile);
+int parse_cpus_allowed(struct slice text, struct profile *profile);
 
 /* One line of /proc/PID/mountinfo. */
 struct mount_entry {
     uint64_t id;
-    struct span root, type, options;
+    struct slice root, type, options;
     char mountpoint[PATH_MAX];
 };
-int parse_mount_entry(struct span line, struct mount_entry *entry);
+int parse_mount_entry(struct slice line, struct mount_entry *entry);
 
 /* One line of /proc/PID/cgroup. */
 struct membership_entry {
     int hierarchy_id;
-    struct span controllers, path;
+    struct slice controllers, path;
 };
-int parse_membership_entry(struct span line, struct membership_entry *entry);
+int parse_membership_entry(struct slice line, struct membership_entry *entry);
 
-/* Sets the working set and memory_mb, which is the same to the nearest MB. */
-void set_working_set(struct figures *figures, double bytes);
+/* Both are in bytes. It also sets memory_mb, which is the working set to the nearest MB. */
+void set_memory_usage(struct figures *figures, double usage, double working_set);
 
 double ticks_to_us(double ticks);

@@ -1,13 +1,11 @@
 /* One process, from procfs. */
-#include <errno.h>
+#include "probes/proc/process.h"
+
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "probes/proc/parse.h"
-#include "probes/proc/process.h"
 #include "probes/proc/sysroot.h"
 
 int process_error(int code)
@@ -34,7 +32,7 @@ int process_read_stat(pid_t pid, pid_t thread, struct process_stat *stat)
         return -ESRCH;
     int result = record_read(&record, directory, "stat");
     if (result < 0)
-        return result == -ENOENT ? -ESRCH : result;
+        return process_error(result);
     result = parse_process_stat(record.text, stat);
     stat->uid = status.st_uid;
     return result;
@@ -47,7 +45,7 @@ int process_of_thread(pid_t thread, pid_t *pid)
     if (result < 0)
         return result;
     double group;
-    scan_keyed(span_of_buffer(&status), &(struct wanted_key){"Tgid", &group}, 1);
+    scan_keyed(slice_of_buffer(&status), &(struct wanted_key){"Tgid", &group}, 1);
     if (!(group >= 1 && group <= INT_MAX))
         return -ESRCH;
     *pid = (pid_t)group;
@@ -65,14 +63,10 @@ static int list_numbers(int fd, pid_list *pids)
         return -errno;
     }
     for (const struct dirent *entry; (entry = readdir(directory));) {
-        struct span name = span_of(entry->d_name);
+        struct slice name = slice_of(entry->d_name);
         uint64_t number;
-        if (!scan_integer(&name, &number))
-            continue;
-        pid_t *pid = LIST_ADD(pids);
-        if (!pid)
+        if (scan_integer(&name, &number) && LIST_APPEND(pids, (pid_t)number) < 0)
             return -ENOMEM;
-        *pid = (pid_t)number;
     }
     pid_list_sort_unique(pids);
     return 0;
@@ -114,9 +108,9 @@ int process_read_cpu(pid_t pid, struct figures *figures)
 }
 
 /* Once the first thread has exited, only the others show the memory and namespaces they share. */
-pid_t process_live_thread(pid_t pid)
+static pid_t live_thread(pid_t pid)
 {
-    CLEANUP(pid_list_free) pid_list threads = {0};
+    CLEANUP(list_free) pid_list threads = {0};
     process_list_threads(pid, &threads);
     LIST_EACH(thread, &threads) {
         if (*thread != pid)
@@ -131,16 +125,14 @@ int process_read_memory(pid_t pid, struct figures *figures)
     CLEANUP(buffer_free) struct buffer status = {0};
     int result = process_read_stat(pid, 0, &stat);
     if (result == 0)
-        result = read_file(&status, stat.state == 'Z' ? process_live_thread(pid) : pid, "status");
+        result = read_file(&status, stat.state == 'Z' ? live_thread(pid) : pid, "status");
     if (result < 0)
         return result;
 
-    parse_process_memory(span_of_buffer(&status), figures);
+    parse_process_memory(slice_of_buffer(&status), figures);
     figures->of[FIGURE_MEMORY_MAJOR_FAULTS] = (double)stat.major_faults;
-    if (isnan(figures->of[FIGURE_MEMORY_MB]) && (stat.kernel_thread || stat.state == 'Z')) {
-        set_working_set(figures, 0);
-        figures->of[FIGURE_MEMORY_USAGE_BYTES] = 0;
-    }
+    if (isnan(figures->of[FIGURE_MEMORY_MB]) && (stat.kernel_thread || stat.state == 'Z'))
+        set_memory_usage(figures, 0, 0);
     return 0;
 }
 
@@ -157,15 +149,15 @@ int process_read_io(pid_t pid, struct figures *figures)
     return 0;
 }
 
-int process_read_processor(pid_t pid, struct profile *profile)
+int process_read_processor(struct topology_cache *cache, pid_t pid, struct profile *profile)
 {
     CLEANUP(buffer_free) struct buffer status = {0};
     int result = read_file(&status, pid, "status");
     if (result < 0)
         return result;
-    for (struct span rest = span_of_buffer(&status), line; scan_until(&rest, '\n', &line);) {
-        if (span_drop_prefix(&line, "Cpus_allowed_list:"))
-            return narrow_to_online_cpus(line, profile);
+    for (struct slice rest = slice_of_buffer(&status), line; scan_until(&rest, '\n', &line);) {
+        if (slice_drop_prefix(&line, "Cpus_allowed_list:"))
+            return narrow_to_online_cpus(cache, line, profile);
     }
     return -ENODATA;
 }
@@ -185,7 +177,7 @@ static int namespace_of_thread(pid_t thread, const char *kind, uint64_t *inode)
 int process_namespace(pid_t pid, const char *kind, uint64_t *inode)
 {
     int result = namespace_of_thread(pid, kind, inode);
-    return result == -ESRCH ? namespace_of_thread(process_live_thread(pid), kind, inode) : result;
+    return result == -ESRCH ? namespace_of_thread(live_thread(pid), kind, inode) : result;
 }
 
 int process_read_net(pid_t pid, struct figures *figures)
@@ -193,8 +185,8 @@ int process_read_net(pid_t pid, struct figures *figures)
     CLEANUP(buffer_free) struct buffer devices = {0};
     int result = read_file(&devices, pid, "net/dev");
     if (result == -ESRCH)
-        result = read_file(&devices, process_live_thread(pid), "net/dev");
-    return result < 0 ? result : parse_net_dev(span_of_buffer(&devices), figures);
+        result = read_file(&devices, live_thread(pid), "net/dev");
+    return result < 0 ? result : parse_net_dev(slice_of_buffer(&devices), figures);
 }
 
 pid_t process_on_host(void)

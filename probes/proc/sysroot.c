@@ -1,7 +1,6 @@
 /* The replaceable root, and the two ways to read a kernel file. */
 #include "probes/proc/sysroot.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -10,6 +9,7 @@
 
 #define KERNEL_FILE_LIMIT ((size_t)64 << 20)
 
+/* Static, because it stands for the whole process's view of the system. Only tests set it. */
 static char root[PATH_MAX / 2];
 
 void sysroot_set(const char *directory)
@@ -63,14 +63,14 @@ int sysroot_read(struct buffer *buffer, const char *format, ...)
 
 int record_read(struct record *record, int directory, const char *path)
 {
-    record->text = span_of("");
+    record->text = slice_of("");
     CLEANUP(close_fd) int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
     ssize_t length = fd < 0 ? -1 : read(fd, record->bytes, sizeof(record->bytes));
     if (length < 0)
         return -errno;
     if ((size_t)length == sizeof(record->bytes))
         return -EFBIG;
-    record->text = (struct span){record->bytes, (size_t)length};
+    record->text = (struct slice){record->bytes, (size_t)length};
     return 0;
 }
 
@@ -78,6 +78,6 @@ int sysroot_read_record(struct record *record, const char *format, ...)
 {
     char path[PATH_MAX];
     int result = FORMAT_PATH(path, format);
-    record->text = span_of("");
+    record->text = slice_of("");
     return result < 0 ? result : record_read(record, AT_FDCWD, path);
 }

@@ -1,7 +1,7 @@
 /* Opens the system's files below a root that tests replace with a captured tree. */
 #pragma once
 
-#include "probes/proc/scan.h"
+#include "profilefs/base/scan.h"
 
 /* Call it while nothing is being read. NULL or "" is the real root. */
 void sysroot_set(const char *directory);
@@ -16,7 +16,7 @@ int sysroot_read(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 
 
 /* A file that the kernel writes in one piece, so that one read(2) gets it all. */
 struct record {
-    struct span text;
+    struct slice text;
     char bytes[8192];
 };
 int record_read(struct record *record, int directory, const char *path);

@@ -1,5 +1,4 @@
 /* What one thread has been doing, and what it is waiting for now. */
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -10,14 +9,14 @@
 /* What glibc and Go put in a mutex that others wait for. */
 #define CONTENDED 2
 
-static uint32_t scan_register(struct span *rest)
+static uint32_t scan_register(struct slice *rest)
 {
     char word[24];
-    SPAN_COPY(word, scan_word(rest));
+    SLICE_COPY(word, scan_word(rest));
     return (uint32_t)strtoull(word, NULL, 16);
 }
 
-bool parse_awaits_lock(struct span text)
+bool parse_awaits_lock(struct slice text)
 {
     uint64_t call;
     if (!scan_integer(&text, &call))
@@ -56,5 +55,4 @@ int thread_read_activity(pid_t thread, struct thread_activity *activity)
     result = sysroot_read_record(&record, "/proc/%d/task/%d/syscall", thread, thread);
     activity->awaits_lock = result == 0 ? parse_awaits_lock(record.text) : UNMEASURED;
     return result == -ENOENT || result == -ESRCH ? -ESRCH : 0;
-    return 0;
 }

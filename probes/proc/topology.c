@@ -1,19 +1,9 @@
-/* The node's processors. They seldom change and are slow to count, so a count serves for a while.
- */
-#include <errno.h>
-#include <string.h>
-
+/* Counts the node's processors. */
 #include "probes/proc/process.h"
 #include "probes/proc/sysroot.h"
 
 #define CPU_FOLDER "/sys/devices/system/cpu"
 #define ONLINE_FRESH_NS NS_PER_SECOND
-
-struct topology {
-    char online[1024];
-    char model[128];
-    double sockets, cores, threads_per_core, numa_nodes;
-};
 
 static void read_model(struct topology *topology)
 {
@@ -21,11 +11,12 @@ static void read_model(struct topology *topology)
     CLEANUP(buffer_free) struct buffer text = {0};
     sysroot_read(&text, "/proc/cpuinfo");
     for (size_t i = 0; i < COUNT_OF(keys) && !topology->model[0]; i++) {
-        for (struct span rest = span_of_buffer(&text), line, key; scan_until(&rest, '\n', &line);) {
-            if (!span_drop_prefix(&line, keys[i]) || !scan_until(&line, ':', &key))
+        for (struct slice rest = slice_of_buffer(&text), line, key;
+             scan_until(&rest, '\n', &line);) {
+            if (!slice_drop_prefix(&line, keys[i]) || !scan_until(&line, ':', &key))
                 continue;
-            span_drop_prefix(&line, " ");
-            SPAN_COPY(topology->model, line);
+            slice_drop_prefix(&line, " ");
+            SLICE_COPY(topology->model, line);
             break;
         }
     }
@@ -51,13 +42,13 @@ static double count_groups(const struct cpu_list *online, const char *file, doub
     return groups;
 }
 
-static void count_topology(struct span online, struct topology *topology)
+static void count_topology(struct slice online, struct topology *topology)
 {
     struct cpu_list cpus;
     struct record record;
     double cpus_per_socket = 0;
     *topology = (struct topology){0};
-    SPAN_COPY(topology->online, online);
+    SLICE_COPY(topology->online, online);
     parse_cpu_list(online, &cpus);
     read_model(topology);
     topology->sockets = count_groups(&cpus, "core_siblings_list", &cpus_per_socket);
@@ -67,39 +58,37 @@ static void count_topology(struct span online, struct topology *topology)
     topology->numa_nodes = nodes > 0 ? nodes : UNMEASURED;
 }
 
-static int current_topology(struct topology *topology)
+static int current_topology(struct topology_cache *cache, struct topology *topology)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct topology known;
-    static uint64_t checked_ns;
-
     uint64_t now = boot_ns();
-    LOCKED(&lock);
-    if (!checked_ns || now > checked_ns + ONLINE_FRESH_NS || !sysroot_is_real()) {
+    LOCKED(&cache->lock);
+    if (!cache->checked_ns || now > cache->checked_ns + ONLINE_FRESH_NS) {
         struct record record;
         int result = sysroot_read_record(&record, CPU_FOLDER "/online");
         if (result < 0)
             return result;
-        struct span online = scan_word(&record.text);
-        if (!span_is(online, known.online) || !sysroot_is_real())
-            count_topology(online, &known);
-        checked_ns = now;
+        struct slice online = scan_word(&record.text);
+        if (!slice_is(online, cache->known.online))
+            count_topology(online, &cache->known);
+        cache->checked_ns = now;
     }
-    *topology = known;
+    *topology = cache->known;
     return 0;
 }
 
 int node_online_cpus(struct cpu_list *cpus)
 {
-    struct topology topology;
-    int result = current_topology(&topology);
-    return result < 0 ? result : parse_cpu_list(span_of(topology.online), cpus);
+    struct record record;
+    return sysroot_read_record(&record, CPU_FOLDER "/online") ?: parse_cpu_list(record.text, cpus);
 }
 
-int narrow_to_online_cpus(struct span affinity, struct profile *profile)
+int narrow_to_online_cpus(struct topology_cache *cache, struct slice affinity,
+                          struct profile *profile)
 {
+    struct topology topology;
     struct cpu_list allowed, online;
-    if (parse_cpu_list(affinity, &allowed) <= 0 || node_online_cpus(&online) <= 0)
+    if (parse_cpu_list(affinity, &allowed) <= 0 || current_topology(cache, &topology) < 0 ||
+        parse_cpu_list(slice_of(topology.online), &online) <= 0)
         return -ENODATA;
     for (size_t i = 0; i < COUNT_OF(allowed.bits); i++)
         allowed.bits[i] &= online.bits[i];
@@ -115,15 +104,15 @@ int narrow_to_online_cpus(struct span affinity, struct profile *profile)
         if (cpu > first)
             buffer_printf(&list, "-%u", cpu);
     }
-    return list.failed ? -ENOMEM : parse_cpus_allowed(span_of_buffer(&list), profile);
+    return list.failed ? -ENOMEM : parse_cpus_allowed(slice_of_buffer(&list), profile);
 }
 
-int node_read_processor(struct profile *profile)
+int node_read_processor(struct topology_cache *cache, struct profile *profile)
 {
     struct topology topology;
-    int result = current_topology(&topology);
+    int result = current_topology(cache, &topology);
     if (result == 0)
-        result = parse_cpus_allowed(span_of(topology.online), profile);
+        result = parse_cpus_allowed(slice_of(topology.online), profile);
     if (result < 0)
         return result;
 

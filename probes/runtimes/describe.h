@@ -1,23 +1,24 @@
-/* One runtime each, as runtime_describe. */
+/* Shared by the files that implement runtime_describe. Results are as for that function. */
 #pragma once
 
 #include "probes/runtimes/formats.h"
-#include "probes/runtimes/reader.h"
+#include "probes/runtimes/metadata.h"
 
-struct inquiry {
+struct lookup {
     const struct settings *settings;
-    struct reader reader;
+    struct podman_cache *cache;
+    struct metadata_reader reader;
     struct runtime_identity *identity;
 };
 
-int describe_podman(struct inquiry *inquiry);
+int describe_podman(struct lookup *lookup);
 
 /* Adds labels and the start time from the database in Podman's storage, if it can be read. */
-int consult_podman_database(struct inquiry *inquiry, const char *root);
+int describe_from_podman_database(struct lookup *lookup, const char *root);
 
 /* A path of the system's, or one below the owner's home. False if the owner has no home. */
-bool inquiry_default_path(const struct inquiry *inquiry, const char *system, const char *in_home,
-                          char path[static PATH_MAX]);
+bool lookup_default_path(const struct lookup *lookup, const char *system, const char *in_home,
+                         char path[static PATH_MAX]);
 
-int inquiry_read(struct inquiry *inquiry, struct buffer *content, const char *format, ...)
+int lookup_read(struct lookup *lookup, struct buffer *content, const char *format, ...)
     PRINTF_LIKE(3, 4);

@@ -1,7 +1,6 @@
 /* Names, labels and start times, from what runtimes write. */
 #include "probes/runtimes/formats.h"
 
-#include <errno.h>
 #include <string.h>
 #include <time.h>
 
@@ -11,7 +10,7 @@
 #define PODMAN_STATE_PAUSED 5
 
 /* Measures the object or array that `text` starts with, without building it; 0 if it never ends. */
-static size_t measure_json(struct span text, size_t *values)
+static size_t measure_json(struct slice text, size_t *values)
 {
     size_t depth = 0;
     bool quoted = false;
@@ -32,7 +31,7 @@ static size_t measure_json(struct span text, size_t *values)
     return 0;
 }
 
-json_t *parse_bounded_json(struct span text)
+json_t *parse_bounded_json(struct slice text)
 {
     size_t values, length = measure_json(text, &values);
     return length && values <= JSON_VALUES_MAX ? json_loadb(text.bytes, length, 0, NULL) : NULL;
@@ -95,7 +94,7 @@ static bool take_pod_name(const json_t *labels, struct runtime_identity *identit
     return false;
 }
 
-int parse_docker_config(struct span text, const char *node, struct runtime_identity *identity)
+int parse_docker_config(struct slice text, const char *node, struct runtime_identity *identity)
 {
     json_auto_t *config = parse_bounded_json(text);
     const json_t *labels = json_object_get(json_object_get(config, "Config"), "Labels");
@@ -114,7 +113,7 @@ int parse_docker_config(struct span text, const char *node, struct runtime_ident
     return 0;
 }
 
-int parse_oci_config(struct span text, struct runtime_identity *identity)
+int parse_oci_config(struct slice text, struct runtime_identity *identity)
 {
     json_auto_t *config = parse_bounded_json(text);
     const json_t *annotations = json_object_get(config, "annotations");
@@ -124,7 +123,7 @@ int parse_oci_config(struct span text, struct runtime_identity *identity)
     return 0;
 }
 
-int parse_podman_config(struct span text, const char *node, struct runtime_identity *identity)
+int parse_podman_config(struct slice text, const char *node, struct runtime_identity *identity)
 {
     json_auto_t *config = parse_bounded_json(text);
     const char *id = text_at(config, "id"), *name = text_at(config, "name");
@@ -135,7 +134,7 @@ int parse_podman_config(struct span text, const char *node, struct runtime_ident
     return 0;
 }
 
-int parse_podman_state(struct span text, struct runtime_identity *identity)
+int parse_podman_state(struct slice text, struct runtime_identity *identity)
 {
     json_auto_t *state = parse_bounded_json(text);
     json_int_t code = json_integer_value(json_object_get(state, "state"));
@@ -146,10 +145,10 @@ int parse_podman_state(struct span text, struct runtime_identity *identity)
 }
 
 /* One entry at a time, since the whole list as JSON values would be many times its size. */
-int parse_podman_list(struct span text, struct buffer *index)
+int parse_podman_list(struct slice text, struct buffer *index)
 {
     for (const char *start; (start = memchr(text.bytes, '{', text.length));) {
-        text = (struct span){start, text.length - (size_t)(start - text.bytes)};
+        text = (struct slice){start, text.length - (size_t)(start - text.bytes)};
         size_t values, length = measure_json(text, &values);
         if (length == 0)
             return -EAGAIN;
@@ -160,16 +159,16 @@ int parse_podman_list(struct span text, struct buffer *index)
             buffer_append(index, id, strlen(id) + 1);
             buffer_append(index, name, strlen(name) + 1);
         }
-        text = (struct span){start + length, text.length - length};
+        text = (struct slice){start + length, text.length - length};
     }
     return index->failed ? -ENOMEM : 0;
 }
 
-int parse_slurm_title(struct span text, struct runtime_identity *identity)
+int parse_slurm_title(struct slice text, struct runtime_identity *identity)
 {
-    struct span digits;
+    struct slice digits;
     uint64_t number;
-    if (!span_drop_prefix(&text, "slurmstepd: [") || !scan_until(&text, '.', &digits) ||
+    if (!slice_drop_prefix(&text, "slurmstepd: [") || !scan_until(&text, '.', &digits) ||
         !scan_integer(&digits, &number))
         return -EAGAIN;
     snprintf(identity->job, sizeof(identity->job), "%llu", (unsigned long long)number);
@@ -177,10 +176,10 @@ int parse_slurm_title(struct span text, struct runtime_identity *identity)
     return 0;
 }
 
-bool parse_storage_conf(struct span text, const char *key, struct span *value)
+bool parse_storage_conf(struct slice text, struct slice *value)
 {
-    for (struct span line, name, before; scan_until(&text, '\n', &line);) {
-        if (!scan_until(&line, '=', &name) || !span_is(scan_word(&name), key))
+    for (struct slice line, name, before; scan_until(&text, '\n', &line);) {
+        if (!scan_until(&line, '=', &name) || !slice_is(scan_word(&name), "graphroot"))
             continue;
         char quote = memchr(line.bytes, '"', line.length) ? '"' : '\'';
         if (scan_until(&line, quote, &before) && scan_until(&line, quote, value))

@@ -2,7 +2,6 @@
  * Podman keeps labels and start times only in its database: SQLite from 4.8, and Bolt before.
  * Neither is locked here, so that Podman never waits for us.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <string.h>
@@ -11,17 +10,16 @@
 
 #include "probes/runtimes/describe.h"
 
-/* SQLite parses a whole schema into memory, so these allow only a few times the size of Podman's.
- */
+/* SQLite parses a whole schema into memory, so allow only a few times the size of Podman's. */
 #define SQLITE_STEPS_MAX 1500
 #define SQLITE_STATEMENT_MAX 2048
 
-static int search_bolt(struct inquiry *inquiry, struct span database)
+static int search_bolt(struct lookup *lookup, struct slice database)
 {
-    struct runtime_identity *identity = inquiry->identity;
-    struct span config, state;
+    struct runtime_identity *identity = lookup->identity;
+    struct slice config, state;
     if (bolt_find(database, (const char *[]){"ctr", identity->id, "config"}, 3, &config) < 0 ||
-        parse_podman_config(config, inquiry->settings->node_name, identity) < 0)
+        parse_podman_config(config, lookup->settings->node_name, identity) < 0)
         return -EAGAIN;
     if (bolt_find(database, (const char *[]){"ctr", identity->id, "state"}, 3, &state) == 0)
         parse_podman_state(state, identity);
@@ -29,7 +27,7 @@ static int search_bolt(struct inquiry *inquiry, struct span database)
 }
 
 /* Root's may be larger than a metadata file's limit. Bolt never shrinks one, so a map is safe. */
-static int search_mapped_bolt(struct inquiry *inquiry, const char *path)
+static int search_mapped_bolt(struct lookup *lookup, const char *path)
 {
     struct stat status;
     CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -39,21 +37,21 @@ static int search_mapped_bolt(struct inquiry *inquiry, const char *path)
     void *map = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
     if (map == MAP_FAILED)
         return -EAGAIN;
-    int result = search_bolt(inquiry, (struct span){map, size});
+    int result = search_bolt(lookup, (struct slice){map, size});
     munmap(map, size);
     return result;
 }
 
-static int consult_bolt(struct inquiry *inquiry, const char *root)
+static int read_bolt(struct lookup *lookup, const char *root)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/libpod/bolt_state.db", root);
-    if (reader_may_open(&inquiry->reader, path))
-        return search_mapped_bolt(inquiry, path);
+    if (metadata_is_roots(&lookup->reader, path))
+        return search_mapped_bolt(lookup, path);
     CLEANUP(buffer_free) struct buffer copy = {0};
-    if (reader_read(&inquiry->reader, path, NULL, &copy) < 0)
+    if (metadata_read(&lookup->reader, path, NULL, &copy) < 0)
         return -EAGAIN;
-    return search_bolt(inquiry, span_of_buffer(&copy));
+    return search_bolt(lookup, slice_of_buffer(&copy));
 }
 
 static int give_up(void *context)
@@ -62,13 +60,13 @@ static int give_up(void *context)
     return 1;
 }
 
-static struct span column_span(sqlite3_stmt *row, int column)
+static struct slice column_slice(sqlite3_stmt *row, int column)
 {
     const char *bytes = sqlite3_column_blob(row, column);
-    return bytes ? (struct span){bytes, (size_t)sqlite3_column_bytes(row, column)} : span_of("");
+    return bytes ? (struct slice){bytes, (size_t)sqlite3_column_bytes(row, column)} : slice_of("");
 }
 
-static int search_sqlite(struct inquiry *inquiry, sqlite3 *database)
+static int search_sqlite(struct lookup *lookup, sqlite3 *database)
 {
     static const char query[] = "SELECT config.JSON, state.JSON FROM ContainerConfig AS config "
                                 "LEFT JOIN ContainerState AS state USING (ID) WHERE ID = ?";
@@ -81,12 +79,12 @@ static int search_sqlite(struct inquiry *inquiry, sqlite3 *database)
     sqlite3_limit(database, SQLITE_LIMIT_SQL_LENGTH, SQLITE_STATEMENT_MAX);
     sqlite3_progress_handler(database, SQLITE_STEPS_MAX, give_up, NULL);
     if (sqlite3_prepare_v2(database, query, -1, &row, NULL) == SQLITE_OK &&
-        sqlite3_bind_text(row, 1, inquiry->identity->id, -1, SQLITE_STATIC) == SQLITE_OK &&
+        sqlite3_bind_text(row, 1, lookup->identity->id, -1, SQLITE_STATIC) == SQLITE_OK &&
         sqlite3_step(row) == SQLITE_ROW)
-        result = parse_podman_config(column_span(row, 0), inquiry->settings->node_name,
-                                     inquiry->identity);
+        result = parse_podman_config(column_slice(row, 0), lookup->settings->node_name,
+                                     lookup->identity);
     if (result == 0)
-        parse_podman_state(column_span(row, 1), inquiry->identity);
+        parse_podman_state(column_slice(row, 1), lookup->identity);
     sqlite3_finalize(row);
     return result;
 }
@@ -112,23 +110,23 @@ static int open_copy(struct buffer *copy, sqlite3 **database)
                                                      size, size, SQLITE_DESERIALIZE_READONLY);
 }
 
-static int consult_sqlite(struct inquiry *inquiry, const char *root)
+static int read_sqlite(struct lookup *lookup, const char *root)
 {
     char path[PATH_MAX];
     CLEANUP(buffer_free) struct buffer copy = {0};
     sqlite3 *database = NULL;
     int status = SQLITE_CANTOPEN;
     snprintf(path, sizeof(path), "%s/db.sql", root);
-    if (reader_may_open(&inquiry->reader, path))
+    if (metadata_is_roots(&lookup->reader, path))
         status = open_unlocked(path, &database);
-    else if (reader_read(&inquiry->reader, path, NULL, &copy) == 0 && copy.length > 0)
+    else if (metadata_read(&lookup->reader, path, NULL, &copy) == 0 && copy.length > 0)
         status = open_copy(&copy, &database);
-    int result = status == SQLITE_OK ? search_sqlite(inquiry, database) : -EAGAIN;
+    int result = status == SQLITE_OK ? search_sqlite(lookup, database) : -EAGAIN;
     sqlite3_close(database);
     return result;
 }
 
-int consult_podman_database(struct inquiry *inquiry, const char *root)
+int describe_from_podman_database(struct lookup *lookup, const char *root)
 {
-    return consult_sqlite(inquiry, root) == 0 ? 0 : consult_bolt(inquiry, root);
+    return read_sqlite(lookup, root) == 0 ? 0 : read_bolt(lookup, root);
 }

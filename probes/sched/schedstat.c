@@ -1,6 +1,5 @@
-#include "profilefs/schedstat.h"
+#include "profilefs/probes/schedstat.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -38,7 +37,7 @@ int schedstat_read(pid_t thread, struct schedstat *stat)
         return process_error(result);
 
     const char *after = (const char *)memrchr(record.text.bytes, ')', record.text.length) + 1;
-    struct span rest = {after, record.text.length - (size_t)(after - record.text.bytes)};
+    struct slice rest = {after, record.text.length - (size_t)(after - record.text.bytes)};
     uint64_t cpu;
     scan_skip_words(&rest, FIELDS_BEFORE_CPU);
     if (!scan_integer(&rest, &cpu))

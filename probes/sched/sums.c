@@ -1,24 +1,23 @@
 /* Adds up threads, while the programs go on changing them. */
 #include <bpf/bpf.h>
 #include <sched.h>
-#include <string.h>
 
-#include "probes/sched/census.h"
-#include "profilefs/tracer.h"
+#include "probes/sched/state.h"
+#include "profilefs/probes/tracer.h"
 
 /* A shorter wait for a CPU is left out until it has ended, to save a system call. */
 #define UNSETTLED_NS (200 * NS_PER_US)
 
-/* A writer is between two instructions, unless its virtual CPU has been descheduled. */
+/* An update takes a few instructions, unless its virtual CPU has been descheduled. */
 #define SPINS 50
 #define YIELDS 200
 #define SUM_ATTEMPTS 4
 
-static void settle_wait(uint32_t slot)
+static void settle_wait(struct tracer *tracer, uint32_t slot)
 {
     u64 arguments[] = {slot};
     LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
-    bpf_prog_test_run_opts(programs.settle, &run);
+    bpf_prog_test_run_opts(tracer->settle, &run);
 }
 
 /* Gives the mark that the times reach up to, or 0 if the thread has gone. */
@@ -40,7 +39,7 @@ static u64 read_thread(const struct traced_thread *thread, u64 state_ns[STATE_CO
 static bool is_member(const struct traced_thread *thread, enum pool pool, uint32_t slot)
 {
     return pool == POOL_THREADS ||
-           slot == (pool == POOL_PROCESSES ? PEEK(thread->process) : PEEK(thread->placement));
+           slot == (pool == POOL_PROCESSES ? PEEK(thread->process) : PEEK(thread->cset));
 }
 
 static bool is_asleep(u32 state)
@@ -49,14 +48,15 @@ static bool is_asleep(u32 state)
 }
 
 /* Adds a thread if it is in `group` of `pool`; with POOL_THREADS, wherever it is. */
-static uint64_t add_thread(uint32_t slot, enum pool pool, uint32_t group, struct times *times)
+static uint64_t add_thread(struct tracer *tracer, uint32_t slot, enum pool pool, uint32_t group,
+                           struct times *times)
 {
-    const struct traced_thread *thread = census_thread(slot);
+    const struct traced_thread *thread = slot_record(tracer, POOL_THREADS, slot);
     u64 mark = PEEK(thread->mark);
     if (!mark)
         return 0;
     if (MARK_STATE(mark) == STATE_WAITING && MARK_NS(mark) + UNSETTLED_NS < times->now_ns)
-        settle_wait(slot);
+        settle_wait(tracer, slot);
 
     u64 state_ns[STATE_COUNT], born_ns;
     mark = read_thread(thread, state_ns, &born_ns);
@@ -78,16 +78,9 @@ static uint64_t add_thread(uint32_t slot, enum pool pool, uint32_t group, struct
     return born_ns;
 }
 
-uint64_t tracer_thread_times(uint32_t slot, struct times *times)
+uint64_t tracer_thread_times(struct tracer *tracer, uint32_t slot, struct times *times)
 {
-    return slot ? add_thread(slot, POOL_THREADS, 0, times) : 0;
-}
-
-static uint32_t next_in(enum pool pool, uint32_t group, uint32_t thread)
-{
-    if (pool == POOL_THREADS)
-        return thread < census_last(POOL_THREADS) ? thread + 1 : 0;
-    return thread ? census_next_member(pool, thread) : census_first_member(pool, group);
+    return slot ? add_thread(tracer, slot, POOL_THREADS, 0, times) : 0;
 }
 
 static u64 sum_of(const u64 *state_ns)
@@ -99,11 +92,12 @@ static u64 sum_of(const u64 *state_ns)
 }
 
 /*
- * The times of a group: what has left it, plus its threads, less what they brought. Read in that
- * order, a thread that comes or goes meanwhile is at worst missed; then it is tried again.
+ * A group's times are those of the threads that have left, plus those of its members, less what
+ * any had on joining. In this order a thread that moves meanwhile is at worst missed, which shows
+ * as a change in `left` or `brought`, and the sum is tried again.
  */
-static struct times group_times(enum pool pool, uint32_t group, const u64 *left, const u64 *brought,
-                                const struct times *given)
+static struct times group_times(struct tracer *tracer, enum pool pool, uint32_t group,
+                                const u64 *left, const u64 *brought, const struct times *given)
 {
     struct times times;
     for (unsigned attempt = 0; attempt < SUM_ATTEMPTS; attempt++) {
@@ -112,9 +106,9 @@ static struct times group_times(enum pool pool, uint32_t group, const u64 *left,
         for (size_t state = 0; state < STATE_COUNT; state++)
             before += times.state_ns[state] = PEEK(left[state]);
 
-        census_update();
-        for (uint32_t thread = 0; (thread = next_in(pool, group, thread));)
-            add_thread(thread, pool, group, &times);
+        slots_update(tracer);
+        for (uint32_t thread = 0; (thread = next_member(tracer, pool, group, thread));)
+            add_thread(tracer, thread, pool, group, &times);
 
         for (size_t state = 0; brought && state < STATE_COUNT; state++) {
             u64 earlier = PEEK(brought[state]);
@@ -127,51 +121,45 @@ static struct times group_times(enum pool pool, uint32_t group, const u64 *left,
     return times;
 }
 
-static void add_times(struct times *sum, struct times more)
+void tracer_node_times(struct tracer *tracer, struct times *times)
 {
-    for (size_t state = 0; state < STATE_COUNT; state++)
-        sum->state_ns[state] += more.state_ns[state];
-    sum->polled_earlier_ns += more.polled_earlier_ns;
+    *times = group_times(tracer, POOL_THREADS, 0, tracer->control->left_ns, NULL, times);
 }
 
-void tracer_node_times(struct times *times)
+void tracer_process_times(struct tracer *tracer, uint32_t slot, struct times *times)
 {
-    add_times(times, group_times(POOL_THREADS, 0, programs.control->left_ns, NULL, times));
-}
-
-void tracer_process_times(uint32_t slot, struct times *times)
-{
-    const struct traced_process *process = census_process(slot);
-    struct times own = group_times(POOL_PROCESSES, slot, process->tally.left_ns, NULL, times);
-    u64 departed_ns = PEEK(process->busiest_ns);
-    times->busiest_ns = own.busiest_ns > departed_ns ? own.busiest_ns : departed_ns;
+    const struct traced_process *process = slot_record(tracer, POOL_PROCESSES, slot);
+    *times = group_times(tracer, POOL_PROCESSES, slot, process->counters.left_ns, NULL, times);
+    u64 exited_ns = PEEK(process->busiest_ns);
+    if (exited_ns > times->busiest_ns)
+        times->busiest_ns = exited_ns;
     times->requeued_ns = PEEK(process->requeued_ns);
-    times->awake_ns = own.awake_ns;
-    add_times(times, own);
 }
 
-void tracer_placement_times(uint32_t slot, unsigned level, struct times *times)
+void tracer_cset_times(struct tracer *tracer, uint32_t slot, unsigned level, struct times *times)
 {
-    const struct traced_placement *placement = census_placement(slot);
+    const struct traced_cset *cset = slot_record(tracer, POOL_CSETS, slot);
     struct times own =
-        group_times(POOL_PLACEMENTS, slot, placement->tally.left_ns, placement->brought_ns, times);
+        group_times(tracer, POOL_CSETS, slot, cset->counters.left_ns, cset->brought_ns, times);
 
-    u64 behind_kin = 0;
-    for (; level < LINEAGE_DEPTH; level++)
-        behind_kin += PEEK(placement->behind_kin_ns[level]);
-    if (behind_kin > own.state_ns[STATE_QUEUE_OTHER])
-        behind_kin = own.state_ns[STATE_QUEUE_OTHER];
-    own.state_ns[STATE_QUEUE_OTHER] -= behind_kin;
-    own.state_ns[STATE_QUEUE_SELF] += behind_kin;
-    add_times(times, own);
+    u64 behind_sibling = 0;
+    for (; level < NESTING_MAX; level++)
+        behind_sibling += PEEK(cset->behind_sibling_ns[level]);
+    if (behind_sibling > own.state_ns[STATE_QUEUE_OTHER])
+        behind_sibling = own.state_ns[STATE_QUEUE_OTHER];
+    own.state_ns[STATE_QUEUE_OTHER] -= behind_sibling;
+    own.state_ns[STATE_QUEUE_SELF] += behind_sibling;
+    for (size_t state = 0; state < STATE_COUNT; state++)
+        times->state_ns[state] += own.state_ns[state];
+    times->polled_earlier_ns += own.polled_earlier_ns;
 }
 
-static void add_queue(enum pool pool, uint32_t group, struct queue *queue)
+void tracer_queue(struct tracer *tracer, enum pool pool, uint32_t slot, struct queue *queue)
 {
-    census_update();
-    for (uint32_t slot = 0; (slot = next_in(pool, group, slot));) {
-        const struct traced_thread *thread = census_thread(slot);
-        if (MARK_STATE(PEEK(thread->mark)) != STATE_WAITING || !is_member(thread, pool, group))
+    slots_update(tracer);
+    for (uint32_t member = 0; (member = next_member(tracer, pool, slot, member));) {
+        const struct traced_thread *thread = slot_record(tracer, POOL_THREADS, member);
+        if (MARK_STATE(PEEK(thread->mark)) != STATE_WAITING || !is_member(thread, pool, slot))
             continue;
         u64 queued_ns = PEEK(thread->queued_ns);
         queue->size++;
@@ -180,69 +168,56 @@ static void add_queue(enum pool pool, uint32_t group, struct queue *queue)
     }
 }
 
-void tracer_node_queue(struct queue *queue)
+uint64_t tracer_node_queue_size(const struct tracer *tracer)
 {
-    add_queue(POOL_THREADS, 0, queue);
-}
-
-void tracer_process_queue(uint32_t slot, struct queue *queue)
-{
-    add_queue(POOL_PROCESSES, slot, queue);
-}
-
-void tracer_placement_queue(uint32_t slot, struct queue *queue)
-{
-    add_queue(POOL_PLACEMENTS, slot, queue);
-}
-
-uint64_t tracer_node_queue_size(void)
-{
-    s64 size = PEEK(programs.control->waiting);
-    for (unsigned cpu = 0; cpu < programs.cpu_count; cpu++)
-        size += PEEK(programs.cpus[cpu].waiting);
+    s64 size = PEEK(tracer->control->waiting);
+    for (unsigned cpu = 0; cpu < tracer->cpu_count; cpu++)
+        size += PEEK(tracer->cpus[cpu].waiting);
     return size > 0 ? (uint64_t)size : 0;
 }
 
-void tracer_node_waits(struct histogram *waits)
-{
-    for (unsigned cpu = 0; cpu < programs.cpu_count; cpu++) {
-        for (size_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
-            waits->counts[bucket] += PEEK(programs.cpus[cpu].waits[bucket]);
-        waits->sum_ns += PEEK(programs.cpus[cpu].waited_ns);
-    }
-}
-
 /* A count that wraps between its reading and that of its carry is read again. */
-static u64 whole_count(const struct tally *tally, const u32 *counts, unsigned index)
+static u64 whole_count(struct tracer *tracer, const struct counters *counters, const u32 *counts,
+                       unsigned index)
 {
     for (;;) {
         u32 count = PEEK(counts[index]);
-        u64 key = CARRY_KEY(tally->serial, index), carried = 0;
-        if (PEEK(tally->carried))
-            bpf_map_lookup_elem(programs.maps[MAP_CARRIES], &key, &carried);
+        u64 key = CARRY_KEY(counters->serial, index), carried = 0;
+        if (PEEK(counters->carried))
+            bpf_map_lookup_elem(loader_fd(&tracer->object, "carries"), &key, &carried);
         if (PEEK(counts[index]) >= count)
             return count + carried;
     }
 }
 
 /* Each of `counts` stands for `stride` buckets. */
-static void add_waits(const struct tally *tally, const u32 *counts, unsigned stride,
-                      struct histogram *waits)
+static void add_waits(struct tracer *tracer, const struct counters *counters, const u32 *counts,
+                      unsigned stride, struct histogram *waits)
 {
     for (unsigned index = 0; index < HISTOGRAM_BUCKETS / stride; index++)
-        waits->counts[(size_t)index * stride] += whole_count(tally, counts, index);
-    waits->sum_ns += PEEK(tally->waited_ns);
+        waits->counts[(size_t)index * stride] += whole_count(tracer, counters, counts, index);
+    waits->sum_ns += PEEK(counters->waited_ns);
 }
 
-void tracer_process_waits(uint32_t slot, struct histogram *waits)
+static void add_node_waits(const struct tracer *tracer, struct histogram *waits)
 {
-    const struct traced_process *process = census_process(slot);
-    add_waits(&process->tally, process->waits, 2, waits);
-    waits->coarse = true;
+    for (unsigned cpu = 0; cpu < tracer->cpu_count; cpu++) {
+        for (size_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
+            waits->counts[bucket] += PEEK(tracer->cpus[cpu].waits[bucket]);
+        waits->sum_ns += PEEK(tracer->cpus[cpu].waited_ns);
+    }
 }
 
-void tracer_placement_waits(uint32_t slot, struct histogram *waits)
+void tracer_waits(struct tracer *tracer, enum pool pool, uint32_t slot, struct histogram *waits)
 {
-    const struct traced_placement *placement = census_placement(slot);
-    add_waits(&placement->tally, placement->waits, 1, waits);
+    if (pool == POOL_PROCESSES) {
+        const struct traced_process *process = slot_record(tracer, pool, slot);
+        add_waits(tracer, &process->counters, process->waits, 2, waits);
+        waits->coarse = true;
+    } else if (pool == POOL_CSETS) {
+        const struct traced_cset *cset = slot_record(tracer, pool, slot);
+        add_waits(tracer, &cset->counters, cset->waits, 1, waits);
+    } else {
+        add_node_waits(tracer, waits);
+    }
 }

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "profilefs/cgroup.h"
+#include "profilefs/probes/cgroup.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *const files[] = {
@@ -73,7 +73,7 @@ static void read_cgroup(bool unified)
     for (size_t i = 0; i < FIGURE_COUNT; i++)
         REQUIRE(!(profile.figures.of[i] < 0));
 
-    CLEANUP(pid_list_free) pid_list pids = {0};
+    CLEANUP(list_free) pid_list pids = {0};
     if (cgroup_list_processes(&cgroup, &pids) == 0)
         for (size_t i = 0; i < pids.count; i++)
             REQUIRE(pids.items[i] > (i ? pids.items[i - 1] : 0));

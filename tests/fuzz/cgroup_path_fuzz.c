@@ -1,8 +1,8 @@
 /* Cgroup paths, and the file names that are made from them. */
 #include <limits.h>
 
-#include "profilefs/names.h"
-#include "profilefs/runtimes.h"
+#include "profilefs/base/names.h"
+#include "profilefs/probes/runtimes.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

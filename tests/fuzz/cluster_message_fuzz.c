@@ -1,6 +1,8 @@
 /* Every kind of cluster message, and all that a reader then does with it. A line is a message. */
-#include "fs/cluster/jobs/latest_run.h"
+#include "fs/cluster/nodes/questions.h"
 #include "fs/files/request_views.h"
+#include "fs/jobs/latest_run.h"
+#include "fs/requests/ended_spans.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LINES_MAX 16
@@ -10,7 +12,7 @@ static void *decode(const struct message_type *type, const char *line, size_t le
     void *value = NULL;
     if (message_decode(type, line, length, &value) < 0)
         return NULL;
-    struct topic topic = type->topic(value);
+    struct topic topic = message_topic(type, value);
     REQUIRE(!strpbrk(topic.text, " \t\r\n*>") && !strstr(topic.text, ".."));
     return value;
 }
@@ -58,14 +60,14 @@ static void check_trace(span_rows *rows)
 
 static void check_job(heard_shares *shares)
 {
-    CLEANUP(member_list_free) member_list members = {0};
+    CLEANUP(list_free) member_list members = {0};
     CLEANUP(profile_free) struct profile merged;
     profile_init(&merged, SUBJECT_JOB);
-    keep_latest_run(shares);
+    select_latest_run(shares);
     if (shares->count == 0)
         return;
     REQUIRE(run_members(shares, &members) == 0 && run_history(shares, &merged.history) == 0);
-    REQUIRE(merge_members(&members, ~(source_set)0, &merged) == 0);
+    REQUIRE(merge_members(&members, sources_all(), &merged) == 0);
     run_describe(shares, &members, &merged.figures);
     LIST_EACH(row, &merged.members) {
         require_fit_name(row->node);
@@ -75,8 +77,8 @@ static void check_job(heard_shares *shares)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    CLEANUP(span_rows_free) span_rows rows = {0};
-    CLEANUP(heard_shares_free) heard_shares heard = {0};
+    CLEANUP(list_free) span_rows rows = {0};
+    CLEANUP(list_free) heard_shares heard = {0};
     struct share *shares[LINES_MAX] = {0};
     const char *line = (const char *)data, *end = line + size;
     for (size_t i = 0; i < LINES_MAX && line < end; i++) {
@@ -89,7 +91,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (row)
             row->span = *span;
         free(span);
-        shares[i] = decode(&kept_share_message, line, length);
+        shares[i] = decode(&durable_share_message, line, length);
         struct heard_share *share = shares[i] ? LIST_ADD(&heard) : NULL;
         if (share)
             *share = (struct heard_share){shares[i], .down = shares[i]->running && i % 3 == 2};
@@ -98,6 +100,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_trace(&rows);
     check_job(&heard);
     for (size_t i = 0; i < LINES_MAX; i++)
-        message_free(&kept_share_message, shares[i]);
+        message_free(&durable_share_message, shares[i]);
     return 0;
 }

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "profilefs/subject.h"
+#include "profilefs/schema/subject.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,5 +1,5 @@
 /* Rows of history, as a damaged store may hold them. */
-#include "fs/model/history/samples.h"
+#include "fs/record/history/samples.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

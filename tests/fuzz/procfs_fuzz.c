@@ -2,13 +2,13 @@
 #include "probes/proc/parse.h"
 #include "tests/fuzz/fuzz.h"
 
-static void require_within(struct span part, struct span whole)
+static void require_within(struct slice part, struct slice whole)
 {
     REQUIRE(part.length == 0 ||
             (part.bytes >= whole.bytes && part.bytes + part.length <= whole.bytes + whole.length));
 }
 
-static void parse_line(struct span line)
+static void parse_line(struct slice line)
 {
     struct mount_entry mount;
     if (parse_mount_entry(line, &mount) == 0) {
@@ -27,11 +27,11 @@ static void parse_line(struct span line)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct span text = {(const char *)data, size};
+    struct slice text = {(const char *)data, size};
     struct process_stat stat;
     if (parse_process_stat(text, &stat) == 0)
         REQUIRE_TERMINATED(stat.command);
-    for (struct span rest = text, line; scan_until(&rest, '\n', &line);)
+    for (struct slice rest = text, line; scan_until(&rest, '\n', &line);)
         parse_line(line);
 
     CLEANUP(profile_free) struct profile profile;

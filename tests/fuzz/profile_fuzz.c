@@ -1,7 +1,7 @@
 /* A profile from another node or from the store: it is decoded, merged and shown in every file. */
-#include "fs/files/rows.h"
-#include "profilefs/codec.h"
-#include "profilefs/merge.h"
+#include "fs/files/formats.h"
+#include "profilefs/analysis/merge.h"
+#include "profilefs/schema/codec.h"
 #include "tests/fuzz/fuzz.h"
 
 static void require_json(const struct buffer *text)
@@ -51,7 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                             {"b", "web", MEMBER_EXITED, false, .profile = &profile}};
     CLEANUP(profile_free) struct profile merged;
     profile_init(&merged, SUBJECT_JOB);
-    if (merge_members(&(member_list){pair, COUNT_OF(pair), 0}, ~(source_set)0, &merged) == 0)
+    if (merge_members(&(member_list){pair, COUNT_OF(pair), 0}, sources_all(), &merged) == 0)
         show(&merged);
     return 0;
 }

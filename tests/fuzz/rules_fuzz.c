@@ -1,5 +1,5 @@
 /* A site's rules: they are compiled, and then judge a profile. */
-#include "fs/analysis/rules/rules.h"
+#include "profilefs/analysis/rules.h"
 #include "tests/fuzz/fuzz.h"
 
 static void judge(const struct rules *rules, bool measured)
@@ -10,7 +10,7 @@ static void judge(const struct rules *rules, bool measured)
         profile.figures.of[i] = (double)(i % 4) * 1e6;
     profile.figures.of[FIGURE_UPTIME] = 1e9;
     profile.figures.of[FIGURE_MEMORY_LIMIT_BYTES] = NO_LIMIT;
-    profile.tables = measured ? ~0U : 0;
+    memset(profile.measured, measured, sizeof(profile.measured));
     profile_set_text(&profile, TEXT_NAME, "web");
 
     struct evidence evidence = {.profile = &profile, .window_ms = 1000, .now = 1.7e9};

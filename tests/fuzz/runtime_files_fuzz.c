@@ -18,14 +18,14 @@ static void search_as_database(const uint8_t *data, size_t size)
     uint64_t checksum = hash_bytes(copy + BOLT_SUMMED_AT, BOLT_CHECKSUM_AT - BOLT_SUMMED_AT);
     memcpy(copy + BOLT_CHECKSUM_AT, &checksum, sizeof(checksum));
 
-    struct span value;
-    if (bolt_find((struct span){copy, size}, (const char *[]){"ctr", "config"}, 2, &value) == 0)
+    struct slice value;
+    if (bolt_find((struct slice){copy, size}, (const char *[]){"ctr", "config"}, 2, &value) == 0)
         REQUIRE(value.bytes >= copy && value.bytes + value.length <= copy + size);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct span text = {(const char *)data, size}, value;
+    struct slice text = {(const char *)data, size}, value;
     struct runtime_identity identity = {.id = "0123456789ab"};
     parse_docker_config(text, "node", &identity);
     parse_oci_config(text, &identity);
@@ -39,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP(buffer_free) struct buffer index = {0};
     if (parse_podman_list(text, &index) == 0 && index.length > 0)
         REQUIRE(index.data[index.length - 1] == '\0');
-    if (parse_storage_conf(text, "graphroot", &value))
+    if (parse_storage_conf(text, &value))
         REQUIRE(value.bytes >= text.bytes && value.bytes + value.length <= text.bytes + size);
     search_as_database(data, size);
     return 0;

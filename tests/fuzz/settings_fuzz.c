@@ -1,5 +1,6 @@
 /* The settings file. */
 #include "fs/daemon/config_file.h"
+#include "fs/daemon/options.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,8 +1,8 @@
 /* What a container writes to self/statsd. */
 #include <math.h>
 
-#include "fs/analysis/statsd.h"
-#include "fs/model/counters/counter_set.h"
+#include "fs/sources/counters/counter_set.h"
+#include "profilefs/analysis/statsd.h"
 #include "tests/fuzz/fuzz.h"
 
 static int check_sample(const struct statsd_sample *sample, void *context)

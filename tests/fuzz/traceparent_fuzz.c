@@ -1,5 +1,5 @@
 /* What a process writes to self/span. */
-#include "profilefs/spans.h"
+#include "profilefs/analysis/spans.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

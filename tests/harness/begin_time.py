@@ -43,6 +43,6 @@ class Contest:
 
 
 def is_close(predicted_ms, measured_ms):
-    """Within a factor of two, or a millisecond."""
-    return (abs(predicted_ms - measured_ms) <= 1
-            or measured_ms / 2 <= predicted_ms <= measured_ms * 2)
+    """Within a factor of two, or a millisecond. No thread starts in no time."""
+    return predicted_ms > 0 and (abs(predicted_ms - measured_ms) <= 1
+                                 or measured_ms / 2 <= predicted_ms <= measured_ms * 2)

@@ -1,6 +1,7 @@
 """Real Podman containers, from an image of busybox and some workloads."""
 
 import atexit
+import fcntl
 import functools
 import io
 import json
@@ -105,7 +106,10 @@ def _podman_client():
     client = [need_program("podman"), "--root", runtime_root("podman"),
               "--runroot", folder / "run", "--tmpdir", folder / "tmp", "--runtime", runtime,
               "--cgroup-manager", "cgroupfs", "--events-backend", "file"]
-    run(*client, "import", "--quiet", image_archive(), IMAGE)
+    # Podman's first run after a boot makes its shared locks, and fails if another is making them.
+    with open(client[0]) as program:
+        fcntl.flock(program, fcntl.LOCK_EX)
+        run(*client, "import", "--quiet", image_archive(), IMAGE)
     return client
 
 

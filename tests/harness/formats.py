@@ -3,6 +3,15 @@
 import re
 
 
+class FormatError(Exception):
+    """Not an AssertionError, which wait_until would take for "not yet"."""
+
+
+def _require(holds, fault):
+    if not holds:
+        raise FormatError(fault)
+
+
 def _cell(text):
     if re.fullmatch(r"-?(0|[1-9][0-9]*)", text):
         return int(text)
@@ -10,31 +19,31 @@ def _cell(text):
 
 
 def _lines(text):
-    assert text == "" or text.endswith("\n"), f"no final newline: {text[-80:]!r}"
+    _require(text == "" or text.endswith("\n"), f"no final newline: {text[-80:]!r}")
     return text.split("\n")[:-1]
 
 
 def parse_value(text):
     """An int, a float or "max"."""
-    assert re.fullmatch(r"(-?[0-9]+(\.[0-9]+)?|max)\n", text), f"not a value: {text!r}"
+    _require(re.fullmatch(r"(-?[0-9]+(\.[0-9]+)?|max)\n", text), f"not a value: {text!r}")
     return _cell(text[:-1])
 
 
 def parse_keyed(text):
     """A dict. Whatever looks like a number becomes one."""
     pairs = [line.split(" ", 1) for line in _lines(text)]
-    assert all(len(pair) == 2 for pair in pairs), f"a key without a value: {text!r}"
+    _require(all(len(pair) == 2 for pair in pairs), f"a key without a value: {text!r}")
     keyed = {key: _cell(value.lstrip(" ")) for key, value in pairs}
-    assert len(keyed) == len(pairs), f"a repeated key: {text!r}"
+    _require(len(keyed) == len(pairs), f"a repeated key: {text!r}")
     return keyed
 
 
 def parse_table(text):
     """A list of dicts. Whatever looks like a number becomes one, and "-" becomes None."""
-    assert text, "a table without a header"
+    _require(text, "a table without a header")
     header, *lines = _lines(text)
     columns = header.split()
     rows = [re.split(" +", line.lstrip(" "), maxsplit=len(columns) - 1) for line in lines]
-    assert all(len(row) == len(columns) for row in rows), f"a short row: {text!r}"
+    _require(all(len(row) == len(columns) for row in rows), f"a short row: {text!r}")
     return [{column: None if cell == "-" else _cell(cell) for column, cell in zip(columns, row)}
             for row in rows]

@@ -10,10 +10,13 @@ PAUSE_US = round(500 * SLOWDOWN ** 2)  # or they would starve an emulated machin
 
 
 class SteadyReaders:
-    """tests/workloads/steady_reader.c, reading its own container's profile."""
+    """tests/workloads/steady_reader.c, reading its own container's profile.
 
-    def __init__(self, place, *command):
-        self.process = place.spawn(*command, PAUSE_US, stdin=subprocess.PIPE)
+    `resets` is how often the traced totals may start afresh, as in an upgrade to another build.
+    """
+
+    def __init__(self, place, *command, resets=0):
+        self.process = place.spawn(*command, PAUSE_US, resets, stdin=subprocess.PIPE)
         assert self.process.read_line(timeout=60) == "ready"
 
     @classmethod
@@ -21,10 +24,10 @@ class SteadyReaders:
         return cls(cgroups.child("readers"), workload("steady_reader"), mount / "self")
 
     @classmethod
-    def in_container(cls, podman, mount):
+    def in_container(cls, podman, mount, resets=0):
         options = ["-v", f"{mount}/self:/profile:ro", "--user", "65534", "--interactive"]
         arguments = podman.run_arguments("readers", ["steady_reader", "/profile"], options)
-        return cls(podman.bed, *podman.client, *arguments)
+        return cls(podman.bed, *podman.client, *arguments, resets=resets)
 
     def finish(self, may_fail=0):
         """Stops and judges them: each may have lost `may_fail` requests that were in flight.

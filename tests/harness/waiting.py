@@ -4,6 +4,10 @@ import time
 
 from .environment import SLOWDOWN
 
+# The time limit for a recent figure to show a change, in seconds. It is short, so that a figure
+# that is right in only one window of many fails.
+FEW_WINDOWS = 5
+
 
 def wait_until(condition, what="", timeout=15, interval=0.02):
     """Returns the first true result of condition().

@@ -2,24 +2,29 @@
 
 import pytest
 
-from harness import wait_until
+from harness import FEW_WINDOWS, wait_until
 from harness.begin_time import Contest, is_close
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = [pytest.mark.root, pytest.mark.alone]
 
 
+@pytest.mark.retry
 @pytest.mark.parametrize("spinners, no_bpf", [(0, False), (2, False), (8, False), (8, True)])
 def test_it_predicts_the_wait_of_new_threads(bed, cgroups, spinners, no_bpf):
-    contest = Contest(bed.daemon(no_bpf=no_bpf), cgroups, "a", spinners)
+    trial = Contest(bed.daemon(no_bpf=no_bpf), cgroups, "a", spinners).trial(1.5)
+    assert is_close(trial.predicted_ms, trial.wait_ms), trial
+    if spinners == 8:
+        assert trial.wait_ms > 2, "so short a wait would be close to any small constant"
 
-    def agrees():
-        """One stall of a virtual CPU spoils the mean of a trial, so there may be several."""
-        trial = contest.trial(1.5)
-        assert is_close(trial.predicted_ms, trial.wait_ms), trial
-        return True
 
-    wait_until(agrees)
-    assert contest.daemon.value("node/expected_begin_time") > 0
+def test_it_grows_with_the_queue(cgroups, daemon):
+    contest = Contest(daemon, cgroups, "a", 0)
+    idle = contest.predict()
+    assert 0 < idle < 1
+    contest.group.work("ready threads 16 spin").ready()
+    for subject in ("containers/a", "node"):
+        wait_until(lambda: daemon.value(f"{subject}/expected_begin_time") > idle + 2,
+                   f"that of {subject} to grow", timeout=FEW_WINDOWS)
 
 
 def test_it_rises_when_a_quota_is_exhausted(cgroups, daemon):

@@ -15,8 +15,6 @@ from harness import Unavailable, need_program, wait_until, workload
 from scheduling import CPU, QUEUED, at_rest, blocked, timed
 from scheduling import aside_fixture, cgroups_fixture, daemon_fixture  # noqa: F401
 
-pytestmark = pytest.mark.noisy
-
 FEED_SECONDS = 0.05
 SUBJECT = "containers/a"
 
@@ -98,13 +96,9 @@ def shares(daemon, subject, least_ms=300):
 
 
 def assert_waits_on(daemon, subject, state, share=0.9):
-    """Once it is past starting up; a fault in the product would hold in every round."""
-    def holds():
-        found = shares(daemon, subject)
-        assert found[state] >= share, found
-        return True
-
-    wait_until(holds, f"{subject} to wait on {state}", timeout=30)
+    wait_until(lambda: blocked(daemon, subject)[state] >= 30, f"{subject} to be past starting up")
+    found = shares(daemon, subject)
+    assert found[state] >= share, found
 
 
 @pytest.mark.parametrize("source, state", [("connection", "network"), ("pipe", "pipe")])
@@ -127,6 +121,8 @@ def test_curl(daemon, group, peers):
     group.spawn(need_program("curl"), "--silent", "--noproxy", "*", "--output", "/dev/null",
                 f"http://127.0.0.1:{port}/")
     peers.serve(greeting=b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+    # curl has a timer at 200 ms, and the poll that it ends is rightly a sleep.
+    wait_until(lambda: blocked(daemon, SUBJECT)["network"] > 250, "curl's timer to pass")
     assert_waits_on(daemon, SUBJECT, "network")
 
 
@@ -259,7 +255,8 @@ def test_a_stuck_thread_shows_its_wait_so_far(cgroups, daemon, peers):
     recent = blocked(daemon, "containers/polling", "recent_ms")
     own = sum(recent.values()) - recent["sleep"]
     assert own == pytest.approx(recent["sleep"] / 8, rel=0.1)
-    assert 0 < blocked(daemon, f"tasks/{poller.pid}", "recent_ms")["network"] < 5000
+    assert 0 < blocked(daemon, f"tasks/{poller.pid}", "recent_ms")["network"] <= \
+        daemon.keyed(f"tasks/{poller.pid}/latency_stat")["window_ms"] + 1000
 
 
 def test_short_lived_children_count_towards_their_container(daemon, group):

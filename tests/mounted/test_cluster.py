@@ -12,7 +12,7 @@ from harness import BUILD, CPUS, NOBODY, SOURCE, WORK, run, wait_until, workload
 from harness.nats import Server, job_cgroup, start_node, wait_joined
 from mounted.traces import Span, otlp_spans, slept_or_ready_ms
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 
 @pytest.fixture(scope="module")
@@ -35,36 +35,31 @@ def test_remote_files_agree_with_their_own_nodes(nodes):
     name = "odd\\x20name*>"
     local, remote = f"containers/{name}", f"nodes/{b.name}/containers/{name}"
 
-    def same_listings():
-        assert a.list("nodes") == c.list("nodes") == ["a", b.name, "c"]
-        assert a.list(f"nodes/{b.name}") == b.list("node")
-        assert a.list(f"nodes/{b.name}/containers") == [name]
-        return a.list(remote) == [file for file in b.list(local) if file != "tasks"]
+    wait_until(lambda: b.table(f"{local}/history"), "its first window to end")
+    assert a.list("nodes") == c.list("nodes") == ["a", b.name, "c"]
+    assert a.list(f"nodes/{b.name}") == b.list("node")
+    assert a.list(f"nodes/{b.name}/containers") == [name]
+    assert a.list(remote) == [file for file in b.list(local) if file != "tasks"]
 
-    def same_files():
-        for file in ("memory_mb", "queue_size", "restarts", "avg_task_time", "counters", "info",
-                     "processor_info", "latency_histogram", "restart_history", "io_stat"):
-            assert a.read(f"{remote}/{file}") == b.read(f"{local}/{file}"), file
-        assert a.keyed(f"{remote}/cpu_stat")["usage_us"] == \
-            b.keyed(f"{local}/cpu_stat")["usage_us"] > 90000
-        assert [row["pid"] for row in a.table(f"{remote}/top")] == [worker.pid]
-        assert [row["rule"] for row in a.table(f"{remote}/diagnosis")] == ["ok"]
-        assert a.table(f"{remote}/history")[:1] == b.table(f"{local}/history")[:1] != []
-        return a.keyed(f"{remote}/counters") == {"rows": 500}
+    for file in ("memory_mb", "queue_size", "restarts", "avg_task_time", "counters", "info",
+                 "processor_info", "latency_histogram", "restart_history", "io_stat"):
+        before, theirs = b.read(f"{local}/{file}"), a.read(f"{remote}/{file}")
+        assert theirs in (before, b.read(f"{local}/{file}")), file
+    assert a.keyed(f"{remote}/cpu_stat")["usage_us"] == \
+        b.keyed(f"{local}/cpu_stat")["usage_us"] > 90000
+    assert [row["pid"] for row in a.table(f"{remote}/top")] == [worker.pid]
+    assert a.table(f"{remote}/history")[:1] == b.table(f"{local}/history")[:1]
+    assert a.keyed(f"{remote}/counters") == {"rows": 500}
+    wait_until(lambda: [row["rule"] for row in b.table(f"{local}/diagnosis")] == ["ok"],
+               "any wait at its start to leave the window")
+    assert [row["rule"] for row in a.table(f"{remote}/diagnosis")] == ["ok"]
 
-    def fresh_and_whole():
-        for own, other in ((local, remote), ("node", f"nodes/{b.name}")):
-            assert b.value(f"{own}/uptime") <= c.value(f"{other}/uptime") <= \
-                b.value(f"{own}/uptime")
-            for file in ("summary", "report.html", "storage_info", "perf_stat", "blocked"):
-                assert c.read(f"{other}/{file}").count("\n") > 1, file
-            assert set(json.loads(c.read(f"{other}/profile.json"))) == \
-                set(json.loads(b.read(f"{own}/profile.json")))
-        return True
-
-    # A machine that is busy enough makes any one answer late.
-    for check in (same_listings, same_files, fresh_and_whole):
-        wait_until(check, timeout=30)
+    for own, other in ((local, remote), ("node", f"nodes/{b.name}")):
+        assert b.value(f"{own}/uptime") <= c.value(f"{other}/uptime") <= b.value(f"{own}/uptime")
+        for file in ("summary", "report.html", "storage_info", "perf_stat", "blocked"):
+            assert c.read(f"{other}/{file}").count("\n") > 1, file
+        assert set(json.loads(c.read(f"{other}/profile.json"))) == \
+            set(json.loads(b.read(f"{own}/profile.json")))
 
     group.remove()
     wait_until(lambda: name not in a.list(f"nodes/{b.name}/containers"), "it to go")
@@ -78,13 +73,9 @@ def test_access_rules_apply_to_the_local_reader(nodes):
     wait_until(lambda: "hiddenname" in run("cat", remote / "top", user=NOBODY).stdout)
     hidepid = ("mount -t proc -o hidepid=2 proc /proc && "
                f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"')
-
-    def without_commands():
-        shown = run("unshare", "--mount", "sh", "-c", hidepid, "sh", "cat", remote / "top",
-                    remote / "profile.json").stdout
-        return '"state":"running"' in shown and shown
-
-    assert "hiddenname" not in wait_until(without_commands)
+    shown = run("unshare", "--mount", "sh", "-c", hidepid, "sh", "cat", remote / "top",
+                remote / "profile.json").stdout
+    assert '"state":"running"' in shown and "hiddenname" not in shown
 
     confined = ["unshare", "--pid", "--fork"]
     assert run(*confined, "ls", a.mount / "nodes").stdout.split() == ["a"]
@@ -136,6 +127,7 @@ def test_a_job_is_merged_over_its_nodes_and_stays(nodes):
                             reader.table("jobs/4711/members")] == [(nodes[1].name, "running")])
 
 
+@pytest.mark.alone
 def test_job_rules_judge_across_nodes(nodes):
     a, b, c = nodes
     groups = {(node.name, job): job_cgroup(node.cgroups, job) for node in nodes for job in (1, 2)}
@@ -158,6 +150,7 @@ def test_job_rules_judge_across_nodes(nodes):
     assert (slowest["node"], slowest["command"], slowest["pid"]) == ("c", "slurm-2", None)
 
 
+@pytest.mark.alone
 def test_a_jobs_quantiles_are_those_of_the_pooled_waits(bed, server):
     # So long a window that every wait stays recent.
     nodes = [start_node(bed, name, server.url, window=300) for name in ("p", "q", "r")]
@@ -197,10 +190,6 @@ def test_a_jobs_quantiles_are_those_of_the_pooled_waits(bed, server):
 def test_a_request_is_followed_over_three_nodes(bed, nodes):
     disk, slow = bed.loop_device(), nodes[2].cgroups.child("worker")
     slow.throttle_io(disk, riops=20)
-    wait_until(lambda: check_request(nodes, disk, slow), "a request that nothing disturbs", 30)
-
-
-def check_request(nodes, disk, slow):
     a, b, c = nodes
     relay = [sys.executable, "-S", SOURCE / "tests/mounted/relay.py"]
     worker = slow.spawn(*relay, c.mount, "worker", "disk", disk.path)
@@ -239,8 +228,8 @@ def check_request(nodes, disk, slow):
     assert whatif["disk"]["predicted_ms"] <= client["duration_ms"] - worker["disk_ms"] * 0.95
     assert whatif["network"]["predicted_ms"] >= worker["duration_ms"] - 0.01
     summary = a.read(f"requests/{trace}/summary")
-    return any(line.split()[:3] == ["*", "worker", "c"] and line.endswith(" disk")
-               for line in summary.splitlines())
+    assert any(line.split()[:3] == ["*", "worker", "c"] and line.endswith(" disk")
+               for line in summary.splitlines()), summary
 
 
 def test_profilefs_run_traces_a_pipeline_over_machines(nodes):

@@ -12,7 +12,7 @@ from harness.nats import Namespace, Server, job_cgroup, server_trio, start_node,
 from harness.nats_accounts import Account
 from mounted.traces import Span
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 _NO_ANSWER = (errno.ENODATA, errno.ENOENT, errno.EHOSTUNREACH, errno.ETIMEDOUT)
 
@@ -49,16 +49,12 @@ def wait_work_arrived(reader, node, job, trace):
 
 
 def seconds_to_answer_or_fail(node, path):
-    """The best of three, as a busy machine only ever adds time."""
-    def once():
-        start = time.monotonic()
-        try:
-            node.list(path) if path.endswith(("nodes", "containers")) else node.read(path)
-        except OSError as error:
-            assert error.errno in _NO_ANSWER, path
-        return time.monotonic() - start
-
-    return next((seconds for seconds in (once() for _ in range(3)) if seconds < 2), 2)
+    start = time.monotonic()
+    try:
+        node.list(path) if path.endswith(("nodes", "containers")) else node.read(path)
+    except OSError as error:
+        assert error.errno in _NO_ANSWER, path
+    return time.monotonic() - start
 
 
 def check_outage(node, other):
@@ -279,8 +275,8 @@ def test_a_duplicate_name_is_reported_and_the_older_node_keeps_it(bed):
     wait_status(older, "cluster_name", "duplicate: a newer node is also named twin")
     wait_status(newer, "cluster_name", "duplicate: an older node is also named twin")
     assert reader.status()["cluster_name"] == "unique"
-    wait_until(lambda: all(reader.list("nodes/twin/containers") == ["original"] for _ in range(30)),
-               "only the older to answer")
+    for _ in range(30):
+        assert reader.list("nodes/twin/containers") == ["original"]
     older.stop()
     wait_until(lambda: reader.list("nodes/twin/containers") == ["impostor"], "the name to pass on")
     wait_status(newer, "cluster_name", "unique")

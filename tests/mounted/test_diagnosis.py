@@ -8,9 +8,10 @@ import time
 
 import pytest
 
-from harness import CPUS, LAYOUT, WORK, need_program, run, schedstat, wait_until, workload
+from harness import (CPUS, FEW_WINDOWS, LAYOUT, WORK, need_program, run, schedstat, wait_until,
+                     workload)
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = [pytest.mark.root, pytest.mark.alone]
 two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 TROUBLE = workload("trouble")
 
@@ -76,7 +77,8 @@ def test_cpu_throttled(bed):
 
     within_two_windows(bed, start, "cpu_throttled", "by its 0.2 CPU limit; raise --cpus")
     wait_until(lambda: number_before("%", first_finding(
-        bed.daemons[0], "containers/victim", "cpu_throttled")) == pytest.approx(80, abs=10))
+        bed.daemons[0], "containers/victim", "cpu_throttled")) == pytest.approx(80, abs=10),
+        timeout=2 * FEW_WINDOWS)
 
 
 def test_noisy_neighbor(bed):
@@ -295,6 +297,7 @@ def test_a_site_adds_changes_and_disables_rules(bed, cgroups):
     (folder / "20-changes.ini").write_text("[cpu_throttled]\nmessage = see ticket 7\n")
     (folder / "20-changes.ini.bak").write_text("not a rules file")
     daemon = bed.daemon(rules=folder)
+    favour(bed)
     for name in ("web1", "other"):
         cgroups.child(name).work("touch 50 ready sleep").ready()
     slow = cgroups.child("slow")

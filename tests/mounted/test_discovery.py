@@ -11,7 +11,7 @@ import time
 import pytest
 from harness import LAYOUT, NOBODY, parse_keyed, run, wait_until
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 ID = "0123456789abcdef" * 4
 OTHER_ID = "fedcba9876543210" * 4
@@ -283,19 +283,16 @@ def test_cpu_percent_is_the_kernels_count_over_the_window(cgroups, daemon):
     cgroup = cgroups.child("a")
     cgroup.set_quota(0.3, period_us=10000)
     process = cgroup.work("spin")
+    marks = [(boot_ms(), cgroup.cpu_usage_us())]
+    while marks[-1][0] < marks[0][0] + 2100:
+        time.sleep(0.02)
+        marks.append((boot_ms(), cgroup.cpu_usage_us()))
+    span = daemon.keyed("containers/a/cpu_stat")["window_ms"]
+    percent = daemon.value("containers/a/cpu_percent")
+    then, used = min(marks, key=lambda mark: abs(marks[-1][0] - span - mark[0]))
+    assert 950 <= span <= 2500
+    assert 0 < percent == pytest.approx((marks[-1][1] - used) / (marks[-1][0] - then) / 10, abs=2)
 
-    def agrees():
-        marks = [(boot_ms(), cgroup.cpu_usage_us())]
-        wait_until(lambda: marks.append((boot_ms(), cgroup.cpu_usage_us())) or
-                   marks[-1][0] > marks[0][0] + 2100)
-        span = daemon.keyed("containers/a/cpu_stat")["window_ms"]
-        percent = daemon.value("containers/a/cpu_percent")
-        then, used = min(marks, key=lambda mark: abs(marks[-1][0] - span - mark[0]))
-        assert 950 <= span <= 2500
-        assert percent == pytest.approx((marks[-1][1] - used) / (marks[-1][0] - then) / 10, abs=2)
-        return percent > 0
-
-    wait_until(agrees)
     process.end()
     wait_until(lambda: daemon.value("containers/a/cpu_percent") == 0)
 

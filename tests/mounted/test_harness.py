@@ -1,13 +1,13 @@
 """The harness's controls really act: a limit that did nothing would let other tests pass idly."""
 
+import os
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, WORK, Bed, run, wait_until, watchdog
-
-pytestmark = pytest.mark.noisy
+from harness import NOBODY, SOURCE, WORK, Bed, run, wait_until, watchdog
 
 
 @pytest.mark.guest_6_1
@@ -57,6 +57,31 @@ def test_a_bed_leaves_nothing_behind():
 def test_the_watchdog_interrupts():
     with pytest.raises(watchdog.Expired), watchdog.limit(0.01, "sleeping"):
         time.sleep(30)
+
+
+FAIL_ONCE = """
+import pytest
+tries = []
+
+@pytest.mark.parametrize("error", [
+    pytest.param(AssertionError, marks=pytest.mark.retry, id="marked"),
+    pytest.param(AssertionError, id="unmarked"),
+    pytest.param(OSError, marks=pytest.mark.retry, id="no_assertion")])
+def test_it(request, error):
+    if request.node not in tries:
+        tries.append(request.node)
+        raise error("at first")
+"""
+
+
+def test_only_a_marked_tests_assertion_is_retried_and_that_is_printed(bed):
+    folder = bed.folder()
+    (folder / "test_a.py").write_text(FAIL_ONCE)
+    output = run(sys.executable, "-m", "pytest", "-p", "harness.retry", "-q", "--tb=line",
+                 cwd=folder, env={**os.environ, "PYTHONPATH": SOURCE / "tests"}, check=False).stdout
+    assert [line for line in output.splitlines() if "RETRIED" in line] == \
+        ["RETRIED test_a.py::test_it[marked]: AssertionError: at first"]
+    assert "2 failed, 1 passed" in output
 
 
 def test_podman_runs_workloads_below_the_root(cgroups, podman):

@@ -8,7 +8,7 @@ from harness import wait_until
 from harness.runs import await_finished, await_running, reboots, restarts, seconds
 from harness.stores import DAY, HOUR, MINUTE, encode_hour, open_store
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 
 def await_rows(daemon, path, count):

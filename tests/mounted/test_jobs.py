@@ -1,6 +1,8 @@
 """jobs/ and cluster/ on one machine, with no server."""
 
 import json
+import os
+import signal
 import socket
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from harness import NOBODY, run, wait_until
 from harness.nats import job_cgroup
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 
 def labelled(value):
@@ -128,3 +130,17 @@ def test_a_running_job_keeps_its_ended_members_when_the_worker_dies(daemon, cgro
     assert states() == ["exited", "running"]
     assert cpu_time_ms(daemon, 9) >= used - 20
     assert daemon.value("jobs/9/uptime") >= uptime
+
+
+def test_a_job_that_was_shown_as_ended_outlives_the_worker(daemon, cgroups):
+    for job in range(20):
+        member = job_cgroup(cgroups, job).work("ready sleep").ready()
+        wait_state(daemon, job, "running")
+
+        def end_and_kill(worker):
+            member.end()
+            wait_until(lambda: daemon.keyed(f"jobs/{job}/info")["state"] == "exited", interval=0)
+            os.kill(worker, signal.SIGKILL)
+
+        daemon.replace_worker(end_and_kill)
+        assert [row["state"] for row in daemon.table(f"jobs/{job}/members")] == ["exited"]

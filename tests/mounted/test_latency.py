@@ -2,7 +2,6 @@
 
 import collections
 import math
-import os
 import signal
 import subprocess
 import time
@@ -10,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import CPUS, schedstat, unique_name, wait_until, workload
+from harness import CPUS, FEW_WINDOWS, schedstat, wait_until, workload
 from scheduling import CPU, at_rest, blocked, favoured, set_weight, timed, traced
 from scheduling import aside_fixture, cgroups_fixture, daemon_fixture  # noqa: F401
 
-pytestmark = pytest.mark.noisy
+pytestmark = pytest.mark.alone
 
 
 def totals(daemon, subject):
@@ -77,51 +76,46 @@ def compare_quantiles(daemon, subject, exact, tolerance):
 def test_quantiles_agree_with_the_exact_waits(bed):
     daemon = traced(bed.daemon(window=300))
     favoured(bed.cgroups).child("rivals").work("forks 2 threads 2 spin", cpus=CPU)
-
-    # The kernel's clock can stand still for one wait, and a high quantile may be just that one.
-    def agree():
-        name = unique_name()
-        group = bed.cgroups.child(name)
-        processes = [group.spawn(workload("own_waits"), 150, cpus=CPU) for _ in range(2)]
-        waits = [[int(ns) / 1000 for ns in process.read_line().split()] for process in processes]
-        at_rest(*(process.ready().pid for process in processes))
-        compare_quantiles(daemon, f"containers/{name}", sorted(waits[0] + waits[1]), 0.05)
-        compare_quantiles(daemon, f"tasks/{processes[0].pid}", sorted(waits[0]), 0.125)
-        return True
-
-    wait_until(agree, timeout=10)
+    group = bed.cgroups.child("a")
+    processes = [group.spawn(workload("own_waits"), 150, cpus=CPU) for _ in range(2)]
+    waits = [[int(ns) / 1000 for ns in process.read_line().split()] for process in processes]
+    at_rest(*(process.ready().pid for process in processes))
+    compare_quantiles(daemon, "containers/a", sorted(waits[0] + waits[1]), 0.05)
+    compare_quantiles(daemon, f"tasks/{processes[0].pid}", sorted(waits[0]), 0.125)
 
 
 def test_a_woken_container_gets_its_own_waits(cgroups, daemon):
-    reading, writing = os.pipe()
-    woken = cgroups.child("woken").spawn("chrt", "--batch", 0, workload("waits"), "read",
-                                         stdin=reading, cpus=CPU)
+    """Whether a lone sleeper waits is the scheduler's choice. Of five woken at once, four must."""
+    rounds, group = 20, cgroups.child("woken")
+    steps = "ready input burn 0.001 " * rounds + "ready sleep"
+    woken = [group.spawn("chrt", "--batch", 0, workload("work"), *steps.split(),
+                         stdin=subprocess.PIPE, cpus=CPU).ready() for _ in range(5)]
     hog = cgroups.child("hog").work("threads 3 spin", cpus=CPU)
-    waker = cgroups.child("waker").work(("input " + "ready sleep 0.005 " * 100) * 40 + "sleep",
-                                        stdin=subprocess.PIPE, stdout=writing, cpus=CPUS[0])
-    os.close(reading)
-    os.close(writing)
-    pids = {"containers/woken": woken.pid, "containers/waker": waker.pid}
-    wait_until(lambda: Path(f"/proc/{woken.pid}/comm").read_text() == "waits\n")
-    at_rest(*pids.values())
-    before = {subject: (*totals(daemon, subject), schedstat(pid)) for subject, pid in pids.items()}
+    pipes = [process.stdin.fileno() for process in woken]
+    waker = cgroups.child("waker").spawn("tee", *(f"/dev/fd/{pipe}" for pipe in pipes),
+                                         stdin=subprocess.PIPE, pass_fds=pipes, cpus=CPUS[0])
+    pids = {"containers/woken": [process.pid for process in woken], "containers/waker": [waker.pid]}
+    everyone = *pids["containers/woken"], waker.pid
+    at_rest(*everyone)
+    before = {subject: (*totals(daemon, subject), schedstat(*pids[subject])) for subject in pids}
 
-    def has_waited_enough():
-        """How often a wake-up has to wait is the scheduler's choice."""
+    for _ in range(rounds):
         print(file=waker.stdin, flush=True)
-        at_rest(waker.pid)
-        return schedstat(woken.pid).wait_ns - before["containers/woken"][2].wait_ns > 3e7
-
-    wait_until(has_waited_enough, timeout=40)
+        for process in woken:
+            process.ready()
     hog.end()
-    at_rest(*pids.values())
+    at_rest(*everyone)
     expected_us, measured_us = {}, {}
-    for subject, pid in pids.items():
+    for subject in pids:
         first_count, first_us, first = before[subject]
-        (count, waited_us), kernel = totals(daemon, subject), schedstat(pid)
+        (count, waited_us), kernel = totals(daemon, subject), schedstat(*pids[subject])
         assert count - first_count == pytest.approx(kernel.slices - first.slices, abs=3), subject
         expected_us[subject] = (kernel.wait_ns - first.wait_ns) / 1000
         measured_us[subject] = waited_us - first_us
+        # The kernel does not advance its clock between a wake-up and the preemption that follows.
+        assert measured_us[subject] == pytest.approx(expected_us[subject], rel=0.02,
+                                                     abs=200 * (count - first_count)), subject
+    assert totals(daemon, "containers/woken")[0] > before["containers/woken"][0] + 20
     assert expected_us["containers/woken"] > 30000
     assert measured_us["containers/woken"] == pytest.approx(expected_us["containers/woken"],
                                                             rel=0.02, abs=10000)
@@ -141,7 +135,7 @@ def test_no_wait_exceeds_the_elapsed_time(bed):
     stat, node = (daemon.keyed(f"{subject}/latency_stat") for subject in ("containers/old", "node"))
     elapsed_us = (time.monotonic() - start) * 1e6
     assert stat["total_us"] <= (schedstat(old.pid).wait_ns - before.wait_ns) / 1000 + 100000
-    assert max(stat["max_us"], node["max_us"]) <= elapsed_us * 1.045, "but for its bucket's width"
+    assert max(stat["max_us"], node["max_us"]) <= elapsed_us
 
 
 @pytest.mark.guest
@@ -182,7 +176,7 @@ def test_throttled_threads_are_queued_and_their_waits_counted(cgroups, daemon):
         assert 60 < daemon.value("containers/a/latency") < 110
         return sum(daemon.value("containers/a/queue_size") for _ in range(5)) == 5
 
-    wait_until(waits_out_the_period)
+    wait_until(waits_out_the_period, timeout=FEW_WINDOWS)
 
 
 def test_a_starved_thread_shows_the_age_of_its_wait(cgroups, daemon):
@@ -192,22 +186,23 @@ def test_a_starved_thread_shows_the_age_of_its_wait(cgroups, daemon):
     set_weight(hog, 10000)
     hog.work("spin", cpus=CPU)
 
-    def starves():
+    def read_during_one_wait():
+        """When the victim gets a turn is the scheduler's choice."""
         before = schedstat(victim.pid)
         stat = daemon.keyed("containers/starved/latency_stat")
-        (age, then, slack), (task_age, now, task_slack) = (
-            timed(lambda: daemon.value(f"{subject}/latency"))
-            for subject in ("containers/starved", f"tasks/{victim.pid}"))
+        ages = [timed(lambda: daemon.value(f"{subject}/latency"))
+                for subject in ("containers/starved", f"tasks/{victim.pid}")]
         recent = blocked(daemon, "containers/starved", "recent_ms")
         neighbors = daemon.table("containers/starved/neighbors")
+        is_one_wait = stat["count"] == 0 and schedstat(victim.pid) == before
+        return is_one_wait and (stat["window_ms"], ages, recent, neighbors)
 
-        assert stat["count"] == 0 and age >= stat["window_ms"] >= 1000
-        assert task_age - age == pytest.approx(now - then, abs=slack + task_slack + 1)
-        assert 900 < recent["queue_other"] == pytest.approx(sum(recent.values()), rel=0.01)
-        assert "hog" in [row["name"] for row in neighbors]
-        return schedstat(victim.pid) == before
-
-    wait_until(starves, timeout=30)
+    window_ms, ages, recent, neighbors = wait_until(read_during_one_wait, timeout=30)
+    (age, then, slack), (task_age, now, task_slack) = ages
+    assert age >= window_ms >= 1000
+    assert task_age - age == pytest.approx(now - then, abs=slack + task_slack + 1)
+    assert 900 < recent["queue_other"] == pytest.approx(sum(recent.values()), rel=0.01)
+    assert "hog" in [row["name"] for row in neighbors]
 
 
 def test_recent_figures_forget_and_totals_do_not(cgroups, daemon):
@@ -232,24 +227,22 @@ def test_a_tasks_cpu_use_agrees_with_the_kernel(bed):
     process = favoured(cgroups).child("a").work("threads 2 burn 0.3 ready sleep", cpus=CPU)
     kernel_ms = at_rest(process.ready().pid).run_ns / 1e6
 
-    def used_ms(percent):
-        return percent / 100 * daemon.keyed(f"tasks/{process.pid}/cpu_stat")["window_ms"]
+    def assert_agrees(read_percent):
+        """The span grows, so the percentage is of one between those before and after."""
+        path = f"tasks/{process.pid}/cpu_stat"
+        before, percent, after = daemon.keyed(path), read_percent(), daemon.keyed(path)
+        assert percent / 100 * before["window_ms"] <= running_ms * 1.1
+        assert percent / 100 * after["window_ms"] >= running_ms * 0.9
 
     # Unlike the kernel's figure, it has the time that a hypervisor steals, and not that between a
     # wake-up and the context switch.
     running_ms = blocked(daemon, f"tasks/{process.pid}")["running"]
     assert min(kernel_ms, 600) * 0.9 <= running_ms <= (time.monotonic() - start) * 1000
-
-    def agree():
-        threads = daemon.table(f"tasks/{process.pid}/threads")
-        assert len(threads) == 2
-        for percent in (daemon.value(f"tasks/{process.pid}/cpu_percent"),
-                        daemon.rows("containers/a/top", "pid")[process.pid]["cpu_percent"],
-                        daemon.rows("node/top", "pid")[process.pid]["cpu_percent"],
-                        sum(row["cpu_percent"] for row in threads)):
-            assert used_ms(percent) == pytest.approx(running_ms, rel=0.1)
-        return True
-
-    wait_until(agree)
+    threads = f"tasks/{process.pid}/threads"
+    assert len(daemon.table(threads)) == 2
+    assert_agrees(lambda: daemon.value(f"tasks/{process.pid}/cpu_percent"))
+    assert_agrees(lambda: daemon.rows("containers/a/top", "pid")[process.pid]["cpu_percent"])
+    assert_agrees(lambda: daemon.rows("node/top", "pid")[process.pid]["cpu_percent"])
+    assert_agrees(lambda: sum(row["cpu_percent"] for row in daemon.table(threads)))
     assert daemon.rows("containers/a/top", "pid")[process.pid]["latency"] == \
         daemon.value(f"tasks/{process.pid}/latency") > 0

@@ -5,8 +5,6 @@ import pytest
 from harness import wait_until
 from harness.load import Cost, crowd, events_lost, wait_listing
 
-pytestmark = pytest.mark.noisy
-
 
 def test_the_listing_is_exact_after_an_inotify_overflow(cgroups, daemon):
     wait_listing(daemon, crowd(cgroups, "rest", 3))
@@ -32,6 +30,7 @@ def test_more_containers_than_descriptors(bed, cgroups):
         assert daemon.keyed(f"containers/{name}/memory_stat")["usage_bytes"] > 0
 
 
+@pytest.mark.alone
 @pytest.mark.tsan
 def test_churn_leaves_nothing_behind(cgroups, daemon):
     names = crowd(cgroups, "rest", 2)

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from harness import wait_until
+from harness import FEW_WINDOWS, wait_until
 from scheduling import CPU, QUEUED, blocked, favoured, set_weight, traced
 from scheduling import aside_fixture, cgroups_fixture, daemon_fixture  # noqa: F401
 
-pytestmark = pytest.mark.noisy
+pytestmark = pytest.mark.alone
 
 
 def spin(group, threads=1):
@@ -25,7 +25,7 @@ def await_queueing(daemon, subject, state, check=lambda neighbors: True):
         assert check(neighbors), neighbors
         return True
 
-    wait_until(holds, f"{subject} to show {state}", timeout=30)
+    wait_until(holds, f"{subject} to show {state}", timeout=FEW_WINDOWS)
 
 
 def blames(name):
@@ -62,7 +62,7 @@ def test_a_hog_is_named(cgroups, daemon):
         recent = blocked(daemon, "containers/victim", "recent_ms")
         return delay_ms == pytest.approx(recent["queue_other"], rel=0.1)
 
-    wait_until(delay_is_the_queueing)
+    wait_until(delay_is_the_queueing, timeout=FEW_WINDOWS)
 
 
 @pytest.mark.guest

@@ -8,7 +8,7 @@ import pytest
 
 from harness import LAYOUT, need_program, open_files, wait_until
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 EVENTS = {"task-clock": "task_clock_ms", "context-switches": "context_switches",
           "page-faults": "page_faults"}
 

@@ -6,8 +6,6 @@ import pytest
 
 from harness import CPUS, schedstat, wait_until
 
-pytestmark = pytest.mark.noisy
-
 
 def check_web(daemon, engine, runtime):
     """Two spinners share one CPU, so each waits about as long as it runs."""

@@ -11,9 +11,10 @@ import pytest
 from outputs import prometheus_program, samples
 
 from harness import CPUS, NOBODY, run, wait_until
+from harness.begin_time import favour
 
 # The first run downloads Prometheus.
-pytestmark = [pytest.mark.root, pytest.mark.timeout(300), pytest.mark.noisy]
+pytestmark = [pytest.mark.root, pytest.mark.timeout(300)]
 
 
 def free_address():
@@ -89,6 +90,7 @@ def test_metrics_are_in_base_units(daemon, cgroups):
 
 def test_prometheus_computes_the_same_p99(bed, cgroups):
     daemon = bed.daemon(window=3)
+    favour(cgroups)
     group = cgroups.child("slow")
     group.set_quota(0.05)
     group.work("ready spin", cpus=CPUS[0]).ready()
@@ -96,13 +98,11 @@ def test_prometheus_computes_the_same_p99(bed, cgroups):
     bounds = sorted({float(labels["le"]) for _, labels, _ in samples(daemon.read("metrics.prom"))
                      if "le" in labels})
 
-    # The two cover slightly different spans, so one stall of the machine may part them for a while.
-    def agree():
-        scraped = query('histogram_quantile(0.99, '
-                        'rate(profilefs_latency_seconds_bucket{container="slow"}[5s]))')
-        shown = daemon.value("containers/slow/latency") / 1e3
-        assert shown > 0.05 and scraped > 0.05
-        assert bisect.bisect_left(bounds, scraped) == bisect.bisect_left(bounds, shown)
-        return query("node_textfile_scrape_error") == 0
-
-    wait_until(agree, timeout=60, interval=0.25)
+    wait_until(lambda: query('count_over_time(profilefs_info{container="slow"}[1m])') >= 4,
+               "four scrapes", timeout=60, interval=0.25)
+    scraped = query('histogram_quantile(0.99, '
+                    'rate(profilefs_latency_seconds_bucket{container="slow"}[5s]))')
+    shown = daemon.value("containers/slow/latency") / 1e3
+    assert shown > 0.05 and scraped > 0.05
+    assert bisect.bisect_left(bounds, scraped) == bisect.bisect_left(bounds, shown)
+    assert query("node_textfile_scrape_error") == 0

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SANITIZED, SLOWDOWN, open_files, run, wait_until, watchdog
+from harness import BUILD, IN_GUEST, SANITIZED, SLOWDOWN, open_files, run, wait_until, watchdog
 from harness.readers import SteadyReaders
 
 pytestmark = pytest.mark.root
@@ -79,17 +79,18 @@ def config(bed):
 
 @pytest.mark.guest_6_1
 @pytest.mark.timeout(240)
-def test_a_container_reads_through_100_kills(daemon, podman):
+def test_a_container_reads_through_many_kills(daemon, podman):
+    kills = 20 if IN_GUEST else 100  # an emulated worker takes a second to start
     resends = daemon.status()["crash_recovery"] == "resend"
     assert resends or KERNEL < (6, 9)
     readers = SteadyReaders.in_container(podman, daemon.mount)
-    for _ in range(100):
+    for _ in range(kills):
         daemon.kill_worker()
         time.sleep(0.02 * SLOWDOWN)  # so that a read does not span one outage after another
 
-    assert readers.finish(may_fail=0 if resends else 100) < (5 if SANITIZED else 1) * SLOWDOWN
+    assert readers.finish(may_fail=0 if resends else kills) < (5 if SANITIZED else 1) * SLOWDOWN
     status = daemon.status()
-    assert (status["pid"], status["worker_restarts"]) == (daemon.pid, 100)
+    assert (status["pid"], status["worker_restarts"]) == (daemon.pid, kills)
     assert "signal 9" in status["last_worker_failure"]
     assert children(daemon.pid) == [status["worker_pid"]]
 
@@ -114,7 +115,7 @@ def test_reloads_and_upgrades_fail_no_read(bed, cgroups, program, config):
     daemon = bed.daemon(program=program, config=config)
     readers = SteadyReaders.on_host(cgroups, daemon.mount)
     held = held_files(daemon.pid)
-    for turn in range(5):
+    for turn in range(2 if IN_GUEST else 5):
         config.write_text(f"node-name = node{turn}\n")
         assert outcome_of(daemon, signal.SIGHUP) == "ok: settings"
         assert daemon.list("nodes") == [f"node{turn}"]

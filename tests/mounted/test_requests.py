@@ -12,7 +12,7 @@ import pytest
 from harness import NOBODY, WORK, run, wait_until
 from mounted.traces import STATE_COLUMNS, TRACEPARENT, Span, otlp_spans, slept_or_ready_ms
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
@@ -42,10 +42,6 @@ def start_shell(bed, daemon, script, **options):
 
 @pytest.mark.guest
 def test_time_counts_in_the_innermost_span(daemon):
-    wait_until(lambda: check_nested_spans(daemon), "a run that nothing disturbs")
-
-
-def check_nested_spans(daemon):
     began = time.time_ns()
     with Span(daemon, "outer") as outer:
         outer_sleep = timed_sleep(0.1)
@@ -64,7 +60,7 @@ def check_nested_spans(daemon):
         pytest.approx(rows["outer"]["sleep_ms"] + rows["inner"]["sleep_ms"], abs=0.01)
     exported = otlp_spans(daemon, outer.trace)
     assert began <= exported["outer"]["start"] <= exported["outer"]["end"] <= time.time_ns()
-    return exported["inner"]["parentSpanId"] == outer.id
+    assert exported["inner"]["parentSpanId"] == outer.id
 
 
 def test_a_span_covers_the_processes_that_it_starts_and_no_others(module_bed, daemon):

@@ -11,7 +11,7 @@ import pytest
 
 from harness import CPUS, LAYOUT, WORK, need_program, run, schedstat, wait_until
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 MB = 1 << 20
 
 
@@ -56,14 +56,16 @@ def test_memory_mb_leaves_the_cache_out(bed, cgroups, daemon):
     assert stat["limit_bytes"] == "max"
 
 
+@pytest.mark.alone
 def test_the_nodes_memory_is_total_less_available(daemon):
-    def agrees():
+    def used_mb():
         info = proc_keyed("/proc/meminfo")
-        used_mb = (int(info["MemTotal"]) - int(info["MemAvailable"])) / 1024
-        assert daemon.keyed("node/memory_stat")["limit_bytes"] == int(info["MemTotal"]) * 1024
-        return daemon.value("node/memory_mb") == pytest.approx(used_mb, abs=5)
+        return (int(info["MemTotal"]) - int(info["MemAvailable"])) / 1024
 
-    wait_until(agrees)
+    before, ours, after = used_mb(), daemon.value("node/memory_mb"), used_mb()
+    assert min(before, after) - 5 <= ours <= max(before, after) + 5
+    assert daemon.keyed("node/memory_stat")["limit_bytes"] == \
+        int(proc_keyed("/proc/meminfo")["MemTotal"]) * 1024
 
 
 def test_memory_stat_has_the_ancestors_limit_and_the_descendants_kills(cgroups, daemon):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import BUILD, LAYOUT, NOBODY, SLOWDOWN, WORK, Cgroup, run, wait_until
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 PARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 CLEAN_ENV = {key: value for key, value in os.environ.items() if key != "TRACEPARENT"}

@@ -13,7 +13,7 @@ from harness.runs import (await_finished, await_running, check_brief_container_i
                           check_restarts_are_counted, reasons, reboots, restarts, run_once,
                           seconds)
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 
 def test_podman_restarts_and_brief_runs(daemon, podman):

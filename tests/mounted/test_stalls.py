@@ -15,7 +15,7 @@ from harness.containers import runtime_root
 from harness.mounts import detach
 from harness.scripts import Script, run_script
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = [pytest.mark.root, pytest.mark.alone]
 
 AFFECTED_SECONDS = 2 * SLOWDOWN
 PROMPT_SECONDS = 0.7 * SLOWDOWN  # a probe gives up after a second

@@ -10,7 +10,7 @@ import pytest
 from harness import WORK
 from harness.begin_time import favour
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 # Runs twenty children, four at a time, and prints how long each lived.
 PARENT = """

@@ -5,12 +5,10 @@ import time
 
 import pytest
 
-from harness import (LAYOUT, NOBODY, Unavailable, need_program, run, schedstat, wait_until,
-                     workload)
+from harness import (FEW_WINDOWS, LAYOUT, NOBODY, Unavailable, need_program, run, schedstat,
+                     wait_until, workload)
 from scheduling import CPU, QUEUED, at_rest, blocked, favoured, traced
 from scheduling import aside_fixture  # noqa: F401
-
-pytestmark = pytest.mark.noisy
 
 
 def all_totals(daemon, subject):
@@ -79,7 +77,7 @@ def test_a_cgroup_that_is_only_in_one_v1_hierarchy(bed, cgroups):
     process = cgroups.child("a", only=["freezer"]).work("threads 2 burn 0.2 ready sleep", cpus=CPU)
     kernel = at_rest(process.ready().pid)
     stat = daemon.keyed("containers/a/latency_stat")
-    assert 1e5 < stat["total_us"] <= kernel.wait_ns / 1000 * 1.1
+    assert 1e5 < stat["total_us"] <= kernel.wait_ns / 1000 * 1.02
     assert daemon.keyed("containers/a/cpu_stat")["usage_us"] >= 360000
     assert daemon.value("containers/a/cpu_percent") > 0
 
@@ -87,6 +85,7 @@ def test_a_cgroup_that_is_only_in_one_v1_hierarchy(bed, cgroups):
     wait_until(lambda: daemon.keyed("containers/a/info")["state"] == "empty")
 
 
+@pytest.mark.alone
 def test_maps_stay_within_their_budget_and_empty_again(bed, cgroups):
     daemon = traced(bed.daemon())
     before = daemon.status()
@@ -166,6 +165,7 @@ def test_an_ordinary_user_gets_the_estimate(bed, cgroups):
     assert stat["total_us"] == pytest.approx(kernel.wait_ns / 1000, rel=0.02)
 
 
+@pytest.mark.alone
 def test_without_bpf_a_quota_is_throttled(bed, cgroups):
     daemon = bed.daemon(no_bpf=True)
     group = favoured(cgroups).child("a")
@@ -176,7 +176,7 @@ def test_without_bpf_a_quota_is_throttled(bed, cgroups):
         recent = blocked(daemon, "containers/a", "recent_ms")
         return recent["throttled"] > max(600, 0.8 * sum(recent.get(state, 0) for state in QUEUED))
 
-    wait_until(throttled)
+    wait_until(throttled, timeout=FEW_WINDOWS)
 
 
 def test_without_bpf_a_tasks_since_moves_with_the_worker(bed, cgroups):

@@ -6,11 +6,11 @@ import time
 
 import pytest
 from harness import run, wait_until, workload
+from scheduling import at_rest, favoured
 
-pytestmark = [pytest.mark.root, pytest.mark.noisy]
+pytestmark = pytest.mark.root
 
 TASK = workload("batch_task")
-ATTEMPTS = 2
 
 
 class SlowServer(socketserver.ThreadingTCPServer):
@@ -99,37 +99,25 @@ def run_batch(daemon, cgroup, script):
     return took_ms, daemon.rows("containers/batch/whatif", "without")
 
 
-def holds_on_a_quiet_machine(experiment):
-    """A fault of the replay repeats; another guest's use of the machine does not."""
-    for _ in range(ATTEMPTS - 1):
-        try:
-            return experiment()
-        except AssertionError as failure:
-            print(f"again, after: {failure}")
-    return experiment()
-
-
+@pytest.mark.retry
+@pytest.mark.alone
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("make_cause", [Network, Disk, Quota])
 def test_the_prediction_comes_true(bed, cgroups, daemon, server, make_cause, shape):
-    cgroup = cgroups.child("batch")
+    cgroup = favoured(cgroups).child("batch")
     cause = make_cause(bed, cgroup, server)
     script = SHAPES[shape](cause.task)
-
-    def experiment():
-        cause.impose(True)
-        slow_ms, whatif = run_batch(daemon, cgroup, script)
-        cause.impose(False)
-        fast_ms, _ = run_batch(daemon, cgroup, script)
-        predicted_ms = whatif[cause.row]["predicted_ms"]
-        print(f"{slow_ms:.0f} ms; predicted {predicted_ms:.0f}; measured {fast_ms:.0f}")
-        assert slow_ms > 1.3 * fast_ms, "the cause did not slow the batch"
-        assert whatif["none"]["predicted_ms"] == pytest.approx(slow_ms, rel=0.15)
-        assert predicted_ms == pytest.approx(fast_ms, rel=0.15)
-        assert whatif[cause.row]["speedup"] == pytest.approx(
-            whatif["none"]["predicted_ms"] / predicted_ms, rel=0.01)
-
-    holds_on_a_quiet_machine(experiment)
+    cause.impose(True)
+    slow_ms, whatif = run_batch(daemon, cgroup, script)
+    cause.impose(False)
+    fast_ms, _ = run_batch(daemon, cgroup, script)
+    predicted_ms = whatif[cause.row]["predicted_ms"]
+    print(f"{slow_ms:.0f} ms; predicted {predicted_ms:.0f}; measured {fast_ms:.0f}")
+    assert slow_ms > 1.3 * fast_ms, "the cause did not slow the batch"
+    assert whatif["none"]["predicted_ms"] == pytest.approx(slow_ms, rel=0.15)
+    assert predicted_ms == pytest.approx(fast_ms, rel=0.15)
+    assert whatif[cause.row]["speedup"] == pytest.approx(
+        whatif["none"]["predicted_ms"] / predicted_ms, rel=0.01)
 
 
 def test_waiting_off_the_critical_path_predicts_no_gain(cgroups, daemon, server):
@@ -139,41 +127,42 @@ def test_waiting_off_the_critical_path_predicts_no_gain(cgroups, daemon, server)
     assert whatif["network"]["speedup"] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.alone
 def test_one_slow_fetch_among_twenty_is_the_only_straggler(cgroups, daemon, server):
     tasks = [f"pause 200 fetch {server.port} {900 if index == 6 else 0}" for index in range(20)]
-    cgroup = cgroups.child("batch")
-
-    def experiment():
-        _, whatif = run_batch(daemon, cgroup, pool(5, tasks))
-        stragglers = daemon.table("containers/batch/stragglers")
-        assert [(row["cause"], row["command"]) for row in stragglers] == [("network", "batch_task")]
-        assert stragglers[0]["duration_ms"] == pytest.approx(1100, rel=0.15)
-        assert stragglers[0]["times_median"] == pytest.approx(5.5, rel=0.15)
-        assert whatif["stragglers"]["predicted_ms"] == pytest.approx(800, rel=0.15)
-
-    holds_on_a_quiet_machine(experiment)
+    cgroup = favoured(cgroups).child("batch")
+    _, whatif = run_batch(daemon, cgroup, pool(5, tasks))
+    stragglers = daemon.table("containers/batch/stragglers")
+    assert [(row["cause"], row["command"]) for row in stragglers] == [("network", "batch_task")]
+    assert stragglers[0]["duration_ms"] == pytest.approx(1100, rel=0.15)
+    assert stragglers[0]["times_median"] == pytest.approx(5.5, rel=0.15)
+    assert whatif["stragglers"]["predicted_ms"] == pytest.approx(800, rel=0.15)
 
 
 @pytest.mark.guest_6_1
 def test_a_run_so_far_outlives_the_worker_and_idle_holders(cgroups, daemon, server):
+    def network_ms():
+        return daemon.rows("containers/batch/blocked", "state")["network"]["total_ms"]
+
     cgroup = cgroups.child("batch")
-    cgroup.work("ready sleep").ready()
-    cgroup.work("burn 0.1 ready sleep").ready()
+    start = time.monotonic()
+    holders = [cgroup.work(steps).ready().pid for steps in ("ready sleep", "burn 0.1 ready sleep")]
+    at_rest(*holders)
+    awake = time.monotonic() - start
     cgroup.spawn("sh", "-c", f"{TASK} fetch {server.port} 500; echo ready; exec >&-; "
                              f"{TASK} fetch {server.port} 600000; :").ready()
     daemon.kill_worker()
-    started = time.monotonic()
+    wait_until(lambda: network_ms() > 800, "the second fetch to have lasted a while")
+    # A holder is left out once it has slept for two thirds of its life.
+    wait_until(lambda: daemon.value(f"tasks/{holders[1]}/uptime") > 3100 * awake, "them to idle")
 
-    def counts_both_fetches():
-        whatif = daemon.rows("containers/batch/whatif", "without")
-        gain_ms = whatif["none"]["predicted_ms"] - whatif["network"]["predicted_ms"]
-        blocked = daemon.rows("containers/batch/blocked", "state")
-        assert gain_ms == pytest.approx(blocked["network"]["total_ms"], abs=200)
-        return time.monotonic() > started + 0.3
-
-    wait_until(counts_both_fetches, timeout=3)
+    least = network_ms()
+    whatif = daemon.rows("containers/batch/whatif", "without")
+    gain_ms = whatif["none"]["predicted_ms"] - whatif["network"]["predicted_ms"]
+    assert least - 200 <= gain_ms <= network_ms() + 200
 
 
+@pytest.mark.alone
 def test_more_processes_than_are_kept_still_add_up(cgroups, daemon):
     script = f"yes 0 | head -n 5000 | xargs -P 2 -n 1 {TASK} burn"
     took_ms, whatif = run_batch(daemon, cgroups.child("batch"), script)

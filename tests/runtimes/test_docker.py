@@ -5,8 +5,6 @@ import pytest
 from harness import wait_until
 from mounted.test_podman import check_web
 
-pytestmark = pytest.mark.noisy
-
 
 @pytest.mark.timeout(300)
 def test_a_container_named_web(bed, daemon):

@@ -5,8 +5,6 @@ import pytest
 from harness import WORK, wait_until
 from mounted.test_podman import check_waits
 
-pytestmark = pytest.mark.noisy
-
 
 @pytest.mark.timeout(300)
 def test_a_job_appears_under_its_id(bed, daemon):

@@ -5,8 +5,6 @@ import pytest
 from harness import WORK, wait_until
 from harness.nats import Server, start_node, wait_joined
 
-pytestmark = pytest.mark.noisy
-
 
 @pytest.mark.timeout(300)
 def test_a_job_appears_under_its_id_on_every_node(bed):

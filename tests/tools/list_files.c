@@ -1,8 +1,7 @@
 /* Prints the rows of the file tables as JSON, for the tests that must cover every file. */
 #include <jansson.h>
-#include <string.h>
 
-#include "profilefs/files.h"
+#include "profilefs/files/files.h"
 
 static json_t *directories_of(const struct file *file)
 {
@@ -20,7 +19,7 @@ static void add_keys(json_t *keys, const struct file *file, const struct field *
                      size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (fields[i].key[0] && strcmp(fields[i].file, file->name) == 0)
+        if (fields[i].key[0] && fields[i].file == file->number)
             json_array_append_new(keys, json_string(fields[i].key));
     }
 }
@@ -28,12 +27,17 @@ static void add_keys(json_t *keys, const struct file *file, const struct field *
 static json_t *describe(const struct file *file)
 {
     static const char *const forms[] = {"value", "keyed", "table", "document"};
-    static const char *const classes[] = {"anyone", "subject", "owner"};
+    static const char *const classes[] = {[ACCESS_ANYONE] = "anyone",
+                                          [ACCESS_SUBJECT] = "subject",
+                                          [ACCESS_TASK_OWNER] = "owner",
+                                          [ACCESS_OWNER] = "subject_owner"};
 
     json_t *keys = json_array(), *columns = json_array();
     add_keys(keys, file, text_fields, TEXT_COUNT);
     add_keys(keys, file, figure_fields, FIGURE_COUNT);
-    for (const struct column *column = file->columns; column && column->name; column++)
+    struct file_columns shown;
+    file_columns(file, &shown);
+    for (const struct column *column = shown.items; column->name; column++)
         json_array_append_new(columns, json_string(column->name));
 
     return json_pack("{ss si so ss ss sb sb sb so so}", "name", file->name, "number", file->number,
@@ -45,7 +49,7 @@ static json_t *describe(const struct file *file)
 int main(void)
 {
     json_t *rows = json_array();
-    for (const struct file *file = files_next(~0U, 0); file; file = files_next(~0U, file->number))
+    FILE_EACH(file, ANYWHERE)
         json_array_append_new(rows, describe(file));
     int result = json_dumpf(rows, stdout, JSON_INDENT(1));
     json_decref(rows);

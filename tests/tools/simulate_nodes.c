@@ -8,7 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/cluster/wire/share.h"
+#include "fs/jobs/share.h"
+#include "tests/unit/histograms.h"
 
 enum {
     WAITS_A_NODE = 1000,
@@ -37,13 +38,14 @@ static void fill_digest(struct profile *digest, long node, bool in_job)
     profile_init(digest, SUBJECT_NODE);
     for (int i = 0; i < WAITS_A_NODE; i++) {
         uint64_t ns = (uint64_t)(1000.0 * (double)(1 + node % 50) * exp2(10 * drand48()));
-        histogram_record(&digest->recent_waits, ns, 1);
-        histogram_record(&digest->total_waits, ns, 12345);
+        add_wait(&digest->recent_waits, ns, 1);
+        add_wait(&digest->total_waits, ns, 12345);
         uint64_t *wait = in_job ? LIST_ADD(&job_waits) : NULL;
         if (wait)
             *wait = ns;
     }
-    digest->tables = TABLE_BLOCKED | TABLE_WAITS;
+    digest->measured[TABLE_BLOCKED] = true;
+    digest->measured[TABLE_WAITS] = true;
     for (size_t state = 0; state < STATE_COUNT; state++) {
         digest->blocked.recent_ms[state] = round(1e7 * drand48()) / 1e3;
         digest->blocked.total_ms[state] = round(1e11 * drand48()) / 1e3;
@@ -75,16 +77,15 @@ static void add_share(const struct beat *beat, long node)
     for (int i = 0; i < JOB_AGE_WINDOWS; i++) {
         struct history_row *row = LIST_ADD(&share.history);
         if (row)
-            *row = (struct history_row){floor(share.began) + i * share.history_step, 1.234F, 1, 512,
-                                        99.5F};
+            *row = (struct history_row){floor(share.began) + i * share.history_step,
+                                        {1.234F, 1, 512, 99.5F}};
     }
     struct share_member *member = LIST_ADD(&share.members);
     if (!member)
         errx(1, "out of memory");
     *member = (struct share_member){"slurm-wide", (uint64_t)node, .running = true, .sampled = true};
     fill_digest(&member->digest, node, true);
-    bool cut;
-    if (share_encode(&share, NULL, add_message(live_share_message.topic(&share)), &cut) < 0)
+    if (share_encode(&share, NULL, add_message(message_topic(&live_share_message, &share))) < 0)
         errx(1, "cannot encode a share");
 }
 
@@ -93,7 +94,7 @@ static void add_node(long node, bool in_job, unsigned window)
     struct beat beat = {.window_seconds = window, .mount = (uint64_t)node};
     (void)snprintf(beat.node, sizeof(beat.node), "sim-%ld", node);
     fill_digest(&beat.digest, node, false);
-    if (beat_encode(&beat, add_message(beat_message.topic(&beat))) < 0)
+    if (beat_encode(&beat, add_message(message_topic(&beat_message, &beat))) < 0)
         errx(1, "cannot encode a beat");
     profile_free(&beat.digest);
     if (in_job)
@@ -133,7 +134,7 @@ int main(int argc, char **argv)
 
     for (long node = 1; node <= nodes; node++)
         add_node(node, node <= job_nodes, window);
-    notice_encode("wide", 0, add_message(topic_of(JOB_NAME_TOPIC, "wide")));
+    notice_encode("wide", 0, add_message(topic_of(job_name_message.base, "wide")));
     LIST_SORT(&job_waits, compare_waits);
     natsConnection *connection = NULL;
     if (!job_waits.count || natsConnection_ConnectTo(&connection, argv[1]) != NATS_OK)

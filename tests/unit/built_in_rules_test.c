@@ -2,9 +2,9 @@
  */
 #include "tests/unit/checks.h"
 
-#include "fs/analysis/growth.h"
-#include "fs/model/diagnosis/rule_files.h"
+#include "fs/sources/diagnosis/rule_files.h"
 #include "probes/perf/counters.h"
+#include "profilefs/analysis/growth.h"
 
 #define WINDOW_MS 10000
 #define MB BYTES_PER_MB
@@ -18,7 +18,7 @@ static void start_profile(enum subject_kind kind, double running_threads)
     profile_init(&profile, kind);
     profile.figures.of[FIGURE_UPTIME] = 100 * WINDOW_MS;
     profile.figures.of[FIGURE_BATCH] = kind == SUBJECT_JOB;
-    profile.tables = TABLE_BLOCKED;
+    profile.measured[TABLE_BLOCKED] = true;
     profile.blocked = (struct blocked_times){.window_ms = WINDOW_MS};
     profile.blocked.recent_ms[STATE_RUNNING] = running_threads * WINDOW_MS;
 }
@@ -26,7 +26,7 @@ static void start_profile(enum subject_kind kind, double running_threads)
 static void note_required(source_set sources, void *context)
 {
     (void)context;
-    required |= sources;
+    required = sources_union(required, sources);
 }
 
 /* Gives the names of the findings, and leaves them in the profile. */
@@ -38,7 +38,7 @@ static const char *judge(void)
     struct evidence evidence = {&profile, WINDOW_MS, 1e9, note_required, NULL};
     assert_int_equal(rules_load(NULL, false, &rules, &error), 0);
     LIST_FREE(&profile.findings);
-    required = 0;
+    required = NO_SOURCES;
     assert_int_equal(rules_judge(rules, &evidence, &profile.findings), 0);
     rules_free(rules);
 
@@ -109,7 +109,8 @@ TEST(the_daemons_own_samples_serve_when_no_counters_are_open)
 static const char *judge_job(const double cpu_percents[4])
 {
     start_profile(SUBJECT_JOB, 2);
-    profile.tables |= TABLE_MEMBERS | TABLE_QUANTILES;
+    profile.measured[TABLE_MEMBERS] = true;
+    profile.measured[TABLE_QUANTILES] = true;
     struct quantile_row *spread = LIST_ADD(&profile.quantiles);
     assert_non_null(spread);
     *spread = (struct quantile_row){.metric = "cpu_percent", .count = 4};
@@ -119,7 +120,7 @@ static const char *judge_job(const double cpu_percents[4])
         *member = (struct member_row){.state = "running", .cpu_percent = cpu_percents[i]};
         TEXT_COPY(member->node, i % 2 ? "odd" : "even");
         spread->mean += cpu_percents[i] / 4;
-        spread->deciles[10] = fmax(spread->deciles[10], cpu_percents[i]);
+        spread->max = fmax(spread->max, cpu_percents[i]);
     }
     return judge();
 }
@@ -141,9 +142,9 @@ TEST(an_idle_service_is_judged_without_reading_any_file)
     start_profile(SUBJECT_CONTAINER, 0.001);
     profile.blocked.recent_ms[STATE_LOCK] = 9 * WINDOW_MS;
     assert_string_equal(judge(), "");
-    assert_int_equal(required & ~(source_set)(SOURCE_INFO | SOURCE_UPTIME | SOURCE_BLOCKED |
-                                              SOURCE_LATENCY | SOURCE_TRENDS | SOURCE_RESTARTS),
-                     0);
+    source_set cheap = SOURCES(SOURCE_INFO, SOURCE_UPTIME, SOURCE_BLOCKED, SOURCE_LATENCY,
+                               SOURCE_TRENDS, SOURCE_RESTARTS);
+    assert_true(sources_empty(sources_without(required, cheap)));
 }
 
 static double growth_of(double (*amount)(unsigned window), unsigned windows)

@@ -1,8 +1,8 @@
 #include "tests/unit/checks.h"
 
 #include "probes/proc/sysroot.h"
-#include "profilefs/cgroup.h"
-#include "profilefs/proc.h"
+#include "profilefs/probes/cgroup.h"
+#include "profilefs/probes/proc.h"
 
 #define assert_figure(id, expected) assert_number(profile.figures.of[FIGURE_##id], expected)
 
@@ -55,7 +55,7 @@ static void check_common_figures(const char *tree)
     assert_int_equal(cgroup_read_memory(&job, &profile.figures), 0);
     assert_int_equal(cgroup_read_io(&job, &profile.figures), 0);
     assert_int_equal(cgroup_read_pressure(&job, &profile.figures), 0);
-    assert_int_equal(cgroup_read_processor(&job, &profile), 0);
+    cgroup_read_processor(&job, &profile);
     assert_figure(MEMORY_MB, 21);
     assert_figure(MEMORY_ANON_BYTES, 21028864);
     assert_figure(MEMORY_LIMIT_BYTES, 256 << 20);
@@ -117,21 +117,39 @@ TEST(v1_alone_has_cpuacct_and_leaves_out_what_it_lacks)
     assert_figure(IO_READ_BYTES, UNMEASURED);
 }
 
-TEST(a_removed_cgroup_is_told_from_one_without_the_controller)
+TEST(a_cgroup_that_is_removed_or_lacks_the_controller_is_unmeasured)
 {
     use_tree(FIXTURES "/v2");
     TEXT_COPY(job.path, "/batch/job/step");
     assert_int_equal(cgroup_read_memory_mb(&job, &profile.figures), -ENODATA);
     TEXT_COPY(job.path, "/batch/gone");
-    assert_int_equal(cgroup_read_memory_mb(&job, &profile.figures), -ENOENT);
+    assert_int_equal(cgroup_read_memory_mb(&job, &profile.figures), -ENODATA);
     assert_int_equal(cgroup_read_cpu(&job, &profile.figures), -ENOENT);
     assert_figure(MEMORY_MB, UNMEASURED);
 }
 
+TEST(v1_shows_no_io_as_zero_only_if_it_counts_every_disk)
+{
+    use_tree(FIXTURES "/hybrid");
+    struct blkio_coverage coverage = {.checked_ns = UINT64_MAX / 2, .complete = false};
+    assert_int_equal(cgroup_read_io(&job, &profile.figures), 0);
+    blkio_drop_uncounted(&coverage, &hierarchies, &profile.figures);
+    assert_figure(IO_READ_OPS, 16);
+
+    profile.figures = (struct figures){0};
+    coverage.complete = true;
+    blkio_drop_uncounted(&coverage, &hierarchies, &profile.figures);
+    assert_figure(IO_READ_BYTES, 0);
+    coverage.complete = false;
+    blkio_drop_uncounted(&coverage, &hierarchies, &profile.figures);
+    assert_figure(IO_READ_BYTES, UNMEASURED);
+    assert_figure(IO_WRITE_OPS, UNMEASURED);
+}
+
 TEST(members_include_descendants)
 {
-    CLEANUP(pid_list_free) pid_list processes = {0};
-    CLEANUP(pid_list_free) pid_list threads = {0};
+    CLEANUP(list_free) pid_list processes = {0};
+    CLEANUP(list_free) pid_list threads = {0};
     use_tree(FIXTURES "/hybrid");
     assert_int_equal(cgroup_list_processes(&job, &processes), 0);
     assert_int_equal(processes.count, 1);
@@ -149,7 +167,8 @@ int main(void)
         cmocka_unit_test(a_hybrid_host_takes_time_from_v2_and_the_rest_from_v1),
         cmocka_unit_test(v2_gives_the_same_keys),
         cmocka_unit_test(v1_alone_has_cpuacct_and_leaves_out_what_it_lacks),
-        cmocka_unit_test(a_removed_cgroup_is_told_from_one_without_the_controller),
+        cmocka_unit_test(a_cgroup_that_is_removed_or_lacks_the_controller_is_unmeasured),
+        cmocka_unit_test(v1_shows_no_io_as_zero_only_if_it_counts_every_disk),
         cmocka_unit_test(members_include_descendants),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

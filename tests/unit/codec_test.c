@@ -7,7 +7,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "profilefs/codec.h"
+#include "profilefs/schema/codec.h"
+#include "tests/unit/histograms.h"
 
 static void decode(const char *text, struct profile *profile)
 {
@@ -29,17 +30,18 @@ static void make_example(struct profile *profile)
     profile_set_text(profile, TEXT_CGROUP, every_byte);
     profile_set_text(profile, TEXT_NAME, "caf\xc3\xa9\\x20");
 
-    histogram_record(&profile->recent_waits, 5000, 3);
+    add_wait(&profile->recent_waits, 5000, 3);
     profile->total_waits.coarse = true;
-    histogram_record(&profile->total_waits, 7 * NS_PER_MS, 1000000);
+    add_wait(&profile->total_waits, 7 * NS_PER_MS, 1000000);
     profile->blocked.total_ms[STATE_DISK] = 2.5;
-    *LIST_ADD(&profile->history) = (struct history_row){1.7e9, 0.125F, NAN, 3, 99.5F};
+    *LIST_ADD(&profile->history) = (struct history_row){1.7e9, {0.125F, NAN, 3, 99.5F}};
     *LIST_ADD(&profile->processes) = (struct process_row){7, 4000000000U, 'R', .command = "a b"};
-    *LIST_ADD(&profile->quantiles) = (struct quantile_row){"latency", 2, 3, {[10] = 8}};
+    *LIST_ADD(&profile->quantiles) = (struct quantile_row){"latency", 2, 3, .max = 8};
     struct counter_row *timer = LIST_ADD(&profile->counters);
     *timer = (struct counter_row){"query", COUNTER_TIMER, 1, 2, calloc(1, sizeof(*timer->times))};
-    histogram_record(timer->times, 2 * NS_PER_MS, 1);
-    profile->tables = (TABLE_QUANTILES << 1) - 1 - TABLE_MOUNTS;
+    add_wait(timer->times, 2 * NS_PER_MS, 1);
+    TABLE_EACH(table)
+        profile->measured[table->id] = table->id != TABLE_MOUNTS;
 }
 
 static void a_profile_comes_back_as_it_went(void **state)
@@ -52,7 +54,7 @@ static void a_profile_comes_back_as_it_went(void **state)
     assert_int_equal(profile_encode(&sent, &text), 0);
     decode(text.data, &got);
 
-    assert_int_equal(got.tables, sent.tables);
+    assert_memory_equal(got.measured, sent.measured, sizeof(got.measured));
     assert_memory_equal(&got.figures, &sent.figures, sizeof(got.figures));
     assert_memory_equal(&got.blocked, &sent.blocked, sizeof(got.blocked));
     assert_string_equal(got.texts[TEXT_CGROUP], sent.texts[TEXT_CGROUP]);
@@ -79,7 +81,8 @@ static void another_version_may_add_drop_and_reorder(void **state)
            "[\"name\",\"mood\",\"delay_ms\"],\"rows\":[[\"db\",1,2]]}}",
            &got);
     assert_true(got.figures.of[FIGURE_UPTIME] == 5);
-    assert_int_equal(got.tables, TABLE_NEIGHBORS);
+    TABLE_EACH(table)
+        assert_int_equal(got.measured[table->id], table->id == TABLE_NEIGHBORS);
     assert_string_equal(got.neighbors.items->name, "db");
     assert_true(got.neighbors.items->delay_ms == 2 && isnan(got.neighbors.items->percent));
 }
@@ -99,7 +102,8 @@ static void what_makes_no_sense_is_unmeasured(void **state)
     assert_string_equal(got.texts[TEXT_NAME], "..?a?b?");
     assert_string_equal(got.texts[TEXT_JOB], "??");
     assert_null(got.texts[TEXT_ID]);
-    assert_int_equal(got.tables, TABLE_COUNTERS);
+    TABLE_EACH(table)
+        assert_int_equal(got.measured[table->id], table->id == TABLE_COUNTERS);
     assert_int_equal(got.counters.count, 1);
     assert_non_null(got.counters.items->times);
 }

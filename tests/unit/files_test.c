@@ -6,13 +6,13 @@
 #include <cmocka.h>
 #include <errno.h>
 #include <jansson.h>
-#include <limits.h>
 #include <string.h>
 
+#include "fs/files/formats.h"
 #include "fs/files/metrics.h"
 #include "fs/files/overview.h"
-#include "fs/files/rows.h"
 #include "sample_profile.h"
+#include "tests/unit/histograms.h"
 
 static struct buffer out;
 static struct profile profile;
@@ -127,7 +127,8 @@ static void the_unmeasured_is_never_zero(void **state)
     assert_null(strstr(drawn(draw_summary), " 0"));
     assert_has(out.data, "Not measured: cpu, latency, queue, memory, where the time went");
 
-    profile.tables = TABLE_NEIGHBORS | TABLE_FINDINGS;
+    profile.measured[TABLE_NEIGHBORS] = true;
+    profile.measured[TABLE_FINDINGS] = true;
     assert_string_equal(emitted("neighbors", SYNTAX_JSON), "[]");
     assert_has(emitted("diagnosis", SYNTAX_PLAIN), "\n0.00 ok ");
 }
@@ -147,7 +148,7 @@ static void a_keyed_file_has_its_measured_keys(void **state)
 static void only_the_last_column_has_spaces(void **state)
 {
     (void)state;
-    profile.tables = TABLE_MOUNTS;
+    profile.measured[TABLE_MOUNTS] = true;
     *LIST_ADD(&profile.mounts) =
         (struct mount_row){"a b", 10, UNMEASURED, " /c d\\\n\xff\xc3\xa9 "};
     *LIST_ADD(&profile.mounts) = (struct mount_row){"", 1, 0, "-"};
@@ -173,7 +174,7 @@ static void a_file_name_is_not_escaped_twice(void **state)
 static void different_counters_keep_different_keys(void **state)
 {
     (void)state;
-    profile.tables = TABLE_COUNTERS;
+    profile.measured[TABLE_COUNTERS] = true;
     profile_set_text(&profile, TEXT_NAME, "c");
     add_sample_counter(&profile, "\xff", COUNTER_TOTAL, 1);
     add_sample_counter(&profile, "\\xff", COUNTER_TOTAL, 2);
@@ -186,11 +187,11 @@ static void different_counters_keep_different_keys(void **state)
 static void prometheus_buckets_count_exactly(void **state)
 {
     (void)state;
-    profile.tables = TABLE_WAITS;
+    profile.measured[TABLE_WAITS] = true;
     profile_set_text(&profile, TEXT_NAME, "c");
     for (unsigned power = 10; power <= 40; power++) {
-        histogram_record(&profile.total_waits, 1ULL << power, 1);
-        histogram_record(&profile.total_waits, (1ULL << power) + 1, 1);
+        add_wait(&profile.total_waits, 1ULL << power, 1);
+        add_wait(&profile.total_waits, (1ULL << power) + 1, 1);
     }
     int buckets = 0;
     for (const char *at = drawn(draw_metrics); (at = strstr(at, "le=\"")); buckets++) {
@@ -230,9 +231,8 @@ static size_t check_every_file(enum subject_kind kind, const char *text, double 
     sample_profile(&profile, kind, text, number);
     enum directory directory = directory_of(kind);
     size_t marks = 0;
-    for (const struct file *file = files_next(directory, 0); file;
-         file = files_next(directory, file->number)) {
-        if (!file->emit || file_emit(file, &profile, SYNTAX_PLAIN, emptied()) < 0)
+    FILE_EACH(file, directory) {
+        if (file->form == FORM_DOCUMENT || file_emit(file, &profile, SYNTAX_PLAIN, emptied()) < 0)
             continue;
         assert_clean_lines(out.data, SIZE_MAX);
         marks += count_of(out.data, '\n');
@@ -290,7 +290,8 @@ static void a_finished_run_is_summed_up_whole(void **state)
 {
     (void)state;
     profile.kind = SUBJECT_EXITED;
-    profile.tables = TABLE_BLOCKED | TABLE_WHATIF;
+    profile.measured[TABLE_BLOCKED] = true;
+    profile.measured[TABLE_WHATIF] = true;
     profile_set_text(&profile, TEXT_EXIT_REASON, "exit:3");
     profile.figures.of[FIGURE_UPTIME] = 4000;
     profile.figures.of[FIGURE_CPU_USAGE_US] = 1e6;
@@ -313,7 +314,7 @@ static void shares_say_what_they_cover(void **state)
 {
     (void)state;
     profile.kind = SUBJECT_NODE;
-    profile.tables = TABLE_BLOCKED;
+    profile.measured[TABLE_BLOCKED] = true;
     profile.blocked.total_ms[STATE_RUNNING] = 300;
     profile.blocked.total_ms[STATE_QUEUE_OTHER] = 100;
     assert_has(drawn(draw_summary), "runnable time went");
@@ -328,15 +329,8 @@ static void shares_say_what_they_cover(void **state)
 static void no_row_hides_another(void **state)
 {
     (void)state;
-    const struct file *lists[] = {figure_files, table_files, document_files, request_files};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (const struct file *file = lists[i]; file->name; file++) {
-            assert_ptr_equal(files_by_number(file->number), file);
-            assert_ptr_equal(files_find(file->directories, file->name), file);
-        }
-    }
-    for (size_t figure = 0; figure < FIGURE_COUNT; figure++)
-        assert_non_null(files_find(UINT_MAX, figure_fields[figure].file));
+    FILE_EACH(file, ANYWHERE)
+        assert_ptr_equal(files_find(file->directories, file->name), file);
 }
 
 static void readme_names_every_file_on_one_screen(void **state)
@@ -345,8 +339,7 @@ static void readme_names_every_file_on_one_screen(void **state)
     assert_int_equal(files_render(files_find(IN_ROOT, "README"), NULL, emptied()), 0);
     assert_clean_lines(out.data, 80);
     assert_in_range(count_of(out.data, '\n'), 20, 40);
-    for (const struct file *file = files_next(UINT_MAX, 0); file;
-         file = files_next(UINT_MAX, file->number))
+    FILE_EACH(file, ANYWHERE)
         assert_has(out.data, file->name);
 }
 

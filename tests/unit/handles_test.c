@@ -14,7 +14,7 @@
 
 #include "fs/fuse/accounts.h"
 #include "fs/fuse/handles.h"
-#include "profilefs/keep.h"
+#include "profilefs/base/keep.h"
 
 enum {
     FILES = 16,
@@ -29,32 +29,40 @@ struct kernel {
     _Atomic uint64_t opening[FILES], closing[FILES];
 };
 
+static struct handles handles;
+
 static int keep_everything(const char *name, int fd)
 {
     (void)name, (void)fd;
     return 0;
 }
 
+static void stop_handles(void)
+{
+    handles_stop(&handles);
+    handles = (struct handles){0};
+}
+
 static int start(void **state)
 {
     (void)state;
     keep_set_holder(keep_everything);
-    return handles_start();
+    return handles_start(&handles);
 }
 
 static int stop(void **state)
 {
     (void)state;
-    handles_stop();
+    stop_handles();
     keep_drop_all();
     return 0;
 }
 
 static uint64_t open_as(uid_t uid, pid_t thread, uint64_t request, bool resent)
 {
-    struct opening opening = {.reader = {.uid = uid, .thread = thread}};
+    struct open_info info = {.reader = {.uid = uid, .thread = thread}};
     uint64_t id;
-    return handle_open(&opening, request, resent, &id) < 0 ? 0 : id;
+    return handle_open(&handles, &info, request, resent, &id) < 0 ? 0 : id;
 }
 
 static int fill(uint64_t id, char byte, size_t length)
@@ -62,7 +70,7 @@ static int fill(uint64_t id, char byte, size_t length)
     CLEANUP(free_pointer) char *bytes = malloc(length + 1);
     assert_non_null(bytes);
     memset(bytes, byte, length);
-    return handle_set_snapshot(id, &(struct buffer){.data = bytes, .length = length},
+    return handle_set_snapshot(&handles, id, &(struct buffer){.data = bytes, .length = length},
                                (struct progress){0});
 }
 
@@ -71,7 +79,7 @@ static void change(struct kernel *kernel, unsigned file, bool resent)
 {
     if (kernel->closing[file]) {
         kernel->handles[file] = 0;
-        handle_close(kernel->closing[file]);
+        handle_close(&handles, kernel->closing[file]);
         kernel->closing[file] = 0;
     }
     if (kernel->opening[file]) {
@@ -98,7 +106,7 @@ static void serve_until_killed(struct kernel *kernel)
 static void check_snapshot(uint64_t id, unsigned file)
 {
     CLEANUP(buffer_free) struct buffer content = {0};
-    int result = handle_read_snapshot(id, 1, 0, MEGABYTE, &content);
+    int result = handle_read_snapshot(&handles, id, 1, 0, MEGABYTE, &content);
     assert_true(result == 0 || result == -ENODATA);
     assert_int_equal(content.length % 100, 0);
     for (size_t i = 0; i < content.length; i++)
@@ -110,7 +118,8 @@ static size_t room(uid_t uid)
 {
     size_t bytes = 0;
     for (size_t step = MEGABYTE; step >= 64; step /= 2)
-        while (accounts_allow(&(struct reader){.uid = uid, .thread = (pid_t)uid}, bytes + step))
+        while (accounts_allow(&handles.accounts, &(struct reader){.uid = uid, .thread = (pid_t)uid},
+                              bytes + step))
             bytes += step;
     return bytes;
 }
@@ -131,8 +140,8 @@ static void a_kill_at_any_moment_spoils_and_leaks_nothing(void **state)
         kill(worker, SIGKILL);
         waitpid(worker, NULL, 0);
 
-        handles_stop();
-        assert_int_equal(handles_start(), 0);
+        stop_handles();
+        assert_int_equal(handles_start(&handles), 0);
         for (unsigned file = 0; file < FILES; file++) {
             change(kernel, file, true);
             if (kernel->handles[file])
@@ -141,7 +150,7 @@ static void a_kill_at_any_moment_spoils_and_leaks_nothing(void **state)
     }
     assert_true(room(1) < room(2));
     for (unsigned file = 0; file < FILES; file++)
-        handle_close(kernel->handles[file]);
+        handle_close(&handles, kernel->handles[file]);
     assert_int_equal(room(1), room(2));
 }
 
@@ -149,9 +158,9 @@ static void a_closed_handle_never_names_another(void **state)
 {
     (void)state;
     uint64_t closed = open_as(1, 1, 2, false);
-    handle_close(closed);
+    handle_close(&handles, closed);
     uint64_t next = open_as(1, 1, 4, false);
-    handle_close(closed);
+    handle_close(&handles, closed);
     assert_int_equal(fill(closed, 'a', 1), -EBADF);
     assert_int_equal(fill(next, 'a', 1), 0);
 }
@@ -162,7 +171,7 @@ static void empty_handles_count_towards_the_limit(void **state)
     uint64_t count = 0;
     while (open_as(1, (pid_t)(count % 4), 2 * count + 2, false))
         count++;
-    assert_in_range(count * sizeof(struct opening), ACCOUNT_LIMIT_BYTES / 2, ACCOUNT_LIMIT_BYTES);
+    assert_in_range(count * sizeof(struct open_info), ACCOUNT_LIMIT_BYTES / 2, ACCOUNT_LIMIT_BYTES);
     assert_true(open_as(2, 9, 1, false));
 }
 
@@ -170,10 +179,36 @@ static void many_users_together_leave_room_for_a_modest_one(void **state)
 {
     (void)state;
     for (uid_t uid = 1; uid <= 10; uid++)
-        accounts_add(&(struct reader){.uid = uid, .thread = (pid_t)uid}, 55LL * MEGABYTE);
+        accounts_add(&handles.accounts, &(struct reader){.uid = uid, .thread = (pid_t)uid},
+                     55LL * MEGABYTE);
     uint64_t id = open_as(11, 11, 2, false);
     assert_int_equal(fill(id, 'a', (size_t)2 * MEGABYTE), -ENOMEM);
     assert_int_equal(fill(id, 'a', 4096), 0);
+}
+
+static void an_upgrade_keeps_a_handle_but_nothing_that_points_into_a_worker(void **state)
+{
+    (void)state;
+    struct open_info info = {.writable = true, .reader = {.container = "web", .own = "web"}};
+    info.reader.container_mark = info.reader.own_mark = (struct container_mark){7, 1};
+    uint64_t id;
+    assert_int_equal(handle_open(&handles, &info, 2, false, &id), 0);
+    assert_int_equal(fill(id, 'a', 100), 0);
+    handle_write_state(&handles, id)->session.words[0] = 7;
+
+    for (int upgraded = 0; upgraded < 2; upgraded++) {
+        stop_handles();
+        if (upgraded)
+            keep_drop_worker_state();
+        assert_int_equal(handles_start(&handles), 0);
+        struct progress progress;
+        assert_int_equal(handle_get(&handles, id, &info, &progress), 0);
+        assert_int_equal(progress.length, 100);
+        assert_string_equal(info.reader.container, "web");
+        assert_int_equal(info.reader.container_mark.serial, upgraded ? 0 : 7);
+        assert_int_equal(info.reader.own_mark.serial, upgraded ? 0 : 7);
+        assert_int_equal(handle_write_state(&handles, id)->session.words[0], upgraded ? 0 : 7);
+    }
 }
 
 int main(void)
@@ -184,6 +219,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(empty_handles_count_towards_the_limit, start, stop),
         cmocka_unit_test_setup_teardown(many_users_together_leave_room_for_a_modest_one, start,
                                         stop),
+        cmocka_unit_test_setup_teardown(
+            an_upgrade_keeps_a_handle_but_nothing_that_points_into_a_worker, start, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,8 @@
 #include <cmocka.h>
 #include <math.h>
 
-#include "profilefs/histogram.h"
+#include "profilefs/schema/histogram.h"
+#include "tests/unit/histograms.h"
 
 static void every_bucket_ends_where_it_says(void **state)
 {
@@ -25,8 +26,8 @@ static void a_quantile_is_within_the_stated_error(void **state)
     (void)state;
     for (uint64_t ns = 200; ns < 400 * NS_PER_SECOND; ns += ns / 97) {
         struct histogram fine = {0}, coarse = {.coarse = true};
-        histogram_record(&fine, ns, 1);
-        histogram_record(&coarse, ns, 1);
+        add_wait(&fine, ns, 1);
+        add_wait(&coarse, ns, 1);
         assert_true(fabs(histogram_quantile_ns(&fine, 0.99) / ns - 1) <= 0.044);
         assert_true(fabs(histogram_quantile_ns(&coarse, 0.99) / ns - 1) <= 0.087);
     }
@@ -40,17 +41,13 @@ static void merging_is_the_same_as_pooling(void **state)
         struct histogram parts[3] = {0}, pooled = {0}, merged = {0};
         for (int wait = rand_r(&seed) % 2000; wait > 0; wait--) {
             uint64_t ns = (uint64_t)rand_r(&seed) << 10 >> rand_r(&seed) % 40;
-            histogram_record(&parts[rand_r(&seed) % 3], ns, 1);
-            histogram_record(&pooled, ns, 1);
+            add_wait(&parts[rand_r(&seed) % 3], ns, 1);
+            add_wait(&pooled, ns, 1);
         }
         for (int i = 0; i < 3; i++)
             histogram_add(&merged, &parts[(round + i) % 3]);
         assert_memory_equal(merged.counts, pooled.counts, sizeof(pooled.counts));
         assert_int_equal(merged.sum_ns, pooled.sum_ns);
-
-        histogram_subtract(&merged, &parts[0]);
-        histogram_subtract(&merged, &parts[1]);
-        assert_memory_equal(merged.counts, parts[2].counts, sizeof(pooled.counts));
     }
 }
 

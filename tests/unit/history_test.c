@@ -4,14 +4,18 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <errno.h>
 
-#include "fs/model/history/history.h"
-#include "fs/model/history/series.h"
-#include "fs/model/store/store.h"
-#include "fs/model/store/timeline.h"
+#include "fs/record/history/series.h"
+#include "fs/record/store/clock.h"
+#include "profilefs/record/history.h"
 #include "temporary_store.h"
 
 #define WINDOW 10
+#define CLOCK store_clock(store_of(store_model))
+#define SERIES model_state(store_model, &history_module)
+
+extern const struct module history_module;
 
 static const struct series_key web = {"container/web", 0};
 
@@ -20,37 +24,39 @@ static void run_windows(int64_t from, int64_t until, int64_t window)
 {
     for (int64_t time = from; time < until; time += window) {
         int64_t latency = time % MINUTE == 20 ? 9000 : 1000;
-        series_append(&web, &(struct sample){time,
-                                             {latency, time % MINUTE * 10, time / MINUTE % 1000,
-                                              SAMPLE_UNMEASURED}});
-        series_maintain(time);
+        series_append(
+            SERIES, &web,
+            &(struct sample){
+                time, {latency, time % MINUTE * 10, time / MINUTE % 1000, SAMPLE_UNMEASURED}});
+        series_maintain(SERIES, time);
     }
 }
 
 static void read_history(uid_t owner, struct profile *profile)
 {
     profile_init(profile, SUBJECT_CONTAINER);
-    history_fill(&(struct history_key){SUBJECT_CONTAINER, "web", owner}, SOURCE_HISTORY, 0,
-                 INFINITY, profile);
-    assert_true(profile->tables & TABLE_HISTORY);
+    history_fill(store_model, &(struct history_key){SUBJECT_CONTAINER, "web", owner},
+                 SOURCES(SOURCE_HISTORY), 0, INFINITY, profile);
+    assert_true(profile->measured[TABLE_HISTORY]);
 }
 
 static void check_week(int64_t end)
 {
-    int64_t before = timeline_now();
+    int64_t before = store_clock_now(CLOCK);
     CLEANUP(profile_free) struct profile profile;
     read_history(0, &profile);
-    int64_t after = timeline_now();
+    int64_t after = store_clock_now(CLOCK);
 
-    int64_t time = (int64_t)profile.history.items[0].time - timeline_skew();
+    int64_t time = (int64_t)profile.history.items[0].time - store_clock_skew(CLOCK);
     assert_in_range(time, before - 7 * DAY, after - 7 * DAY + MINUTE);
     LIST_EACH(row, &profile.history) {
-        assert_int_equal((int64_t)row->time - timeline_skew(), time);
-        assert_int_equal(row->memory_mb, time / MINUTE % 1000);
-        assert_true(isnan(row->cpu_percent));
-        bool whole_minute = time % MINUTE == 0 && row->latency == 9;
+        assert_int_equal((int64_t)row->time - store_clock_skew(CLOCK), time);
+        assert_int_equal(row->values[RECORDED_MEMORY_MB], time / MINUTE % 1000);
+        assert_true(isnan(row->values[RECORDED_CPU_PERCENT]));
+        bool whole_minute = time % MINUTE == 0 && row->values[RECORDED_LATENCY] == 9;
         assert_true(whole_minute ? time < after - HOUR : time >= before - HOUR - MINUTE);
-        assert_true(row->queue_size == (whole_minute ? 2.5F : (float)(time % MINUTE) / 10));
+        assert_true(row->values[RECORDED_QUEUE_SIZE] ==
+                    (whole_minute ? 2.5F : (float)(time % MINUTE) / 10));
         time += whole_minute ? MINUTE : WINDOW;
     }
     assert_int_equal(time, end);
@@ -59,22 +65,22 @@ static void check_week(int64_t end)
 static void eight_days_become_seven_of_minutes_and_an_hour_of_windows(void **state)
 {
     (void)state;
-    int64_t end = timeline_now() / MINUTE * MINUTE;
-    series_start(end - 8 * DAY, WINDOW);
-    store_begin();
+    int64_t end = store_clock_now(CLOCK) / MINUTE * MINUTE;
+    series_start(SERIES, store_of(store_model), end - 8 * DAY, WINDOW);
+    store_begin(store_of(store_model));
     run_windows(end - 8 * DAY, end, WINDOW);
-    store_end();
+    store_end(store_of(store_model));
     check_week(end);
 
-    series_stop(end);
+    series_stop(SERIES, end);
     assert_int_equal(restart_store(), 0);
-    series_start(end, WINDOW);
+    series_start(SERIES, store_of(store_model), end, WINDOW);
     check_week(end);
 
     CLEANUP(profile_free) struct profile other;
     read_history(1000, &other);
     assert_int_equal(other.history.count, 0);
-    series_stop(end);
+    series_stop(SERIES, end);
 }
 
 static int note_part(const struct store_record *record, void *latest)
@@ -86,18 +92,18 @@ static int note_part(const struct store_record *record, void *latest)
 static void no_row_stays_out_of_the_journal_for_a_minute(void **state)
 {
     (void)state;
-    int64_t time = timeline_now();
+    int64_t time = store_clock_now(CLOCK);
     for (int64_t window = 1; window <= 300; window++) {
-        series_start(time, (unsigned)window);
+        series_start(SERIES, store_of(store_model), time, (unsigned)window);
         struct store_key journal = {COLLECTION_JOURNAL, "", 0, time};
         for (int64_t end = time + 2 * MINUTE + window; time < end; time += window) {
             run_windows(time, time + 1, window);
-            store_each_part(&journal, note_part, &journal.part);
+            store_each_part(store_of(store_model), &journal, note_part, &journal.part);
             /* If it is killed just before the next window ends, how old is the oldest loss? */
             if (journal.part <= time)
                 assert_in_range(time - (journal.part - 1), 1, MINUTE / 2);
         }
-        series_stop(time);
+        series_stop(SERIES, time);
         time += 3 * HOUR;
     }
 }
@@ -105,15 +111,15 @@ static void no_row_stays_out_of_the_journal_for_a_minute(void **state)
 static void a_stopped_subject_leaves_memory_and_keeps_its_rows(void **state)
 {
     (void)state;
-    int64_t end = timeline_now() / MINUTE * MINUTE;
-    series_start(end - 30 * MINUTE, WINDOW);
+    int64_t end = store_clock_now(CLOCK) / MINUTE * MINUTE;
+    series_start(SERIES, store_of(store_model), end - 30 * MINUTE, WINDOW);
     run_windows(end - 30 * MINUTE, end - 25 * MINUTE, WINDOW);
-    series_maintain(end - 10 * MINUTE);
+    series_maintain(SERIES, end - 10 * MINUTE);
 
     struct profile profile;
     profile_init(&profile, SUBJECT_CONTAINER);
-    history_fill(&(struct history_key){SUBJECT_CONTAINER, "web", 0}, SOURCE_RECENT_HISTORY, 0,
-                 INFINITY, &profile);
+    history_fill(store_model, &(struct history_key){SUBJECT_CONTAINER, "web", 0},
+                 SOURCES(SOURCE_RECENT_HISTORY), 0, INFINITY, &profile);
     assert_int_equal(profile.history.count, 0);
 
     run_windows(end - 5 * MINUTE, end, WINDOW);
@@ -121,10 +127,102 @@ static void a_stopped_subject_leaves_memory_and_keeps_its_rows(void **state)
         read_history(0, &profile);
         assert_int_equal(profile.history.count, 10 * MINUTE / WINDOW);
         profile_free(&profile);
-        series_stop(end);
+        series_stop(SERIES, end);
         if (round == 0)
-            series_start(end, WINDOW);
+            series_start(SERIES, store_of(store_model), end, WINDOW);
     }
+}
+
+/* The linker puts this in place of discovery's, which would need real cgroups. */
+static uid_t web_owner;
+int __wrap_container_by_name(struct model *model, const char *name, struct container *container)
+{
+    (void)model;
+    container->owner = web_owner;
+    return strcmp(name, "web") == 0 ? 0 : -ENOENT;
+}
+
+static int figures_at(struct subject subject, int64_t time, struct figures *figures)
+{
+    CLEANUP(profile_free) struct profile profile;
+    subject.at_ms = (uint64_t)(time + store_clock_skew(CLOCK)) * 1000 + 500;
+    int result = model_profile(store_model, &subject, SOURCES(SOURCE_INFO), NULL, &profile);
+    *figures = profile.figures;
+    return result;
+}
+
+static void a_past_subject_has_the_figures_of_the_row_that_covers_its_time(void **state)
+{
+    (void)state;
+    const struct subject subject = {.kind = SUBJECT_CONTAINER, .name = "web"};
+    int64_t end = store_clock_now(CLOCK) / MINUTE * MINUTE;
+    int64_t old = end - 5 * HOUR;
+    series_start(SERIES, store_of(store_model), old, WINDOW);
+    run_windows(old, old + HOUR, WINDOW);
+    run_windows(end - 10 * MINUTE, end - 5 * MINUTE, WINDOW);
+
+    struct figures figures;
+    assert_int_equal(figures_at(subject, end - 8 * MINUTE + 13, &figures), 0);
+    assert_true(figures.of[FIGURE_LATENCY] == 9 && figures.of[FIGURE_QUEUE_SIZE] == 2);
+    assert_true(figures.of[FIGURE_MEMORY_MB] == (end / MINUTE - 8) % 1000);
+    size_t measured = 0;
+    for (size_t i = 0; i < FIGURE_COUNT; i++)
+        measured += !isnan(figures.of[i]);
+    assert_int_equal(measured, 3);
+
+    assert_int_equal(figures_at(subject, old + 7 * MINUTE + 59, &figures), 0);
+    assert_true(figures.of[FIGURE_LATENCY] == 9 && figures.of[FIGURE_QUEUE_SIZE] == 2.5);
+    assert_true(figures.of[FIGURE_MEMORY_MB] == (old / MINUTE + 7) % 1000);
+
+    const int64_t gaps[] = {end - 8 * DAY,
+                            old - 1,
+                            old + HOUR,
+                            end - 10 * MINUTE - WINDOW - 1,
+                            end - 5 * MINUTE - WINDOW + 1,
+                            end + DAY};
+    for (size_t i = 0; i < COUNT_OF(gaps); i++)
+        assert_int_equal(figures_at(subject, gaps[i], &figures), -ENOENT);
+    series_stop(SERIES, end);
+}
+
+static void a_past_subject_has_only_its_own_rows(void **state)
+{
+    (void)state;
+    int64_t time = store_clock_now(CLOCK) - MINUTE;
+    series_start(SERIES, store_of(store_model), time, WINDOW);
+    const struct series_key keys[] = {{"container/web", 0},
+                                      {"container/web", 1000},
+                                      {"container/gone", 0},
+                                      {"node", 0},
+                                      {"job/web", 0}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        series_append(SERIES, &keys[i],
+                      &(struct sample){time, {[RECORDED_MEMORY_MB] = (int64_t)i}});
+
+    static const struct {
+        struct subject subject;
+        uid_t web_owner;
+        int key; /* or -1 for none */
+    } cases[] = {
+        {{.kind = SUBJECT_CONTAINER, .name = "web"}, 0, 0},
+        {{.kind = SUBJECT_CONTAINER, .name = "web"}, 1000, 1},
+        {{.kind = SUBJECT_CONTAINER, .name = "web"}, 1001, -1},
+        {{.kind = SUBJECT_CONTAINER, .name = "gone"}, 0, -1},
+        {{.kind = SUBJECT_CONTAINER, .node = "far", .name = "web"}, 0, -1},
+        {{.kind = SUBJECT_EXITED, .name = "web"}, 0, -1},
+        {{.kind = SUBJECT_NODE}, 1000, 3},
+        {{.kind = SUBJECT_NODE, .node = "far"}, 0, -1},
+        {{.kind = SUBJECT_JOB, .name = "web"}, 1000, 4},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct figures figures;
+        web_owner = cases[i].web_owner;
+        int result = figures_at(cases[i].subject, time, &figures);
+        assert_int_equal(result, cases[i].key < 0 ? -ENOENT : 0);
+        assert_true(result < 0 || figures.of[FIGURE_MEMORY_MB] == cases[i].key);
+    }
+    web_owner = 0;
+    series_stop(SERIES, time);
 }
 
 static void rows_are_compact_and_damaged_ones_end_the_reading(void **state)
@@ -147,15 +245,22 @@ static void rows_are_compact_and_damaged_ones_end_the_reading(void **state)
     cursor = (struct sample_cursor){0};
     struct byte_reader newer = byte_reader_of("\x22\x04\x7e\x02\x02", 5);
     assert_true(samples_next(&newer, &cursor) && samples_next(&newer, &cursor));
-    assert_int_equal(cursor.last.values[SAMPLE_LATENCY], 3);
+    assert_int_equal(cursor.last.values[RECORDED_LATENCY], 3);
+    struct byte_reader wider = byte_reader_of("\x82\x40\x04\x7e", 4);
+    assert_true(samples_next(&wider, &cursor) && wider.next == wider.end);
+    assert_int_equal(cursor.last.values[RECORDED_LATENCY], 5);
 }
 
 int main(void)
 {
+    store_modules[1] = &history_module;
+    store_settings.window_seconds = WINDOW;
     const struct CMUnitTest tests[] = {
         STORE_TEST(eight_days_become_seven_of_minutes_and_an_hour_of_windows),
         STORE_TEST(no_row_stays_out_of_the_journal_for_a_minute),
         STORE_TEST(a_stopped_subject_leaves_memory_and_keeps_its_rows),
+        STORE_TEST(a_past_subject_has_the_figures_of_the_row_that_covers_its_time),
+        STORE_TEST(a_past_subject_has_only_its_own_rows),
         cmocka_unit_test(rows_are_compact_and_damaged_ones_end_the_reading),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -57,7 +57,7 @@ static void assert_fields_explained(const char *page, const struct field *fields
 {
     for (size_t i = 0; i < count; i++) {
         if (fields[i].key[0])
-            assert_explained(page, fields[i].file, fields[i].key);
+            assert_explained(page, files_by_number(fields[i].file)->name, fields[i].key);
     }
 }
 
@@ -66,10 +66,11 @@ static void every_file_key_and_column_is_explained(void **state)
     (void)state;
     CLEANUP(buffer_free) struct buffer page = {0};
     read_page(&page, "profilefs.5");
-    for (const struct file *file = files_next(UINT_MAX, 0); file;
-         file = files_next(UINT_MAX, file->number)) {
+    FILE_EACH(file, ANYWHERE) {
         assert_explained(page.data, file->name, file->name);
-        for (const struct column *column = file->columns; column && column->name; column++)
+        struct file_columns columns;
+        file_columns(file, &columns);
+        for (const struct column *column = columns.items; column->name; column++)
             assert_explained(page.data, file->name, column->name);
     }
     assert_fields_explained(page.data, figure_fields, FIGURE_COUNT);
@@ -84,8 +85,10 @@ static void the_manual_lists_exactly_the_metrics(void **state)
     CLEANUP(buffer_free) struct buffer page = {0};
     read_page(&page, "profilefs-metrics.7");
     assert_explained(page.data, "profilefs_build_info", "version");
-    size_t count = 1, listed = 0;
-    for (const struct metric *metric = metrics; metric->name; metric++, count++) {
+    family_list families = {0};
+    assert_int_equal(families_list(&families), 0);
+    size_t listed = 0;
+    LIST_EACH(metric, &families) {
         char name[96];
         snprintf(name, sizeof(name), "profilefs_%s", metric->name);
         assert_explained(page.data, name, metric->type);
@@ -94,7 +97,8 @@ static void the_manual_lists_exactly_the_metrics(void **state)
     }
     for (const char *at = page.data; (at = strstr(at + 1, ".TP\n.B profilefs_"));)
         listed++;
-    assert_int_equal(listed, count);
+    assert_int_equal(listed, 1 + families.count);
+    LIST_FREE(&families);
 }
 
 int main(void)

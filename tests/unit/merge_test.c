@@ -7,14 +7,17 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fs/cluster/jobs/latest_run.h"
-#include "fs/cluster/jobs/shares.h"
-#include "fs/model/store/store.h"
+#include "fs/cluster/nodes/questions.h"
+#include "fs/jobs/latest_run.h"
+#include "fs/jobs/share_store.h"
+#include "profilefs/model/module.h"
+#include "profilefs/record/store.h"
+#include "tests/unit/histograms.h"
 
 #define MEMBERS 10
-#define EVERYTHING (~(source_set)0)
+#define EVERYTHING sources_all()
 
-extern const struct part store_part;
+extern const struct module store_module;
 
 static struct profile profiles[MEMBERS], merged;
 static struct member members[MEMBERS];
@@ -27,7 +30,8 @@ static int make_members(void **state)
     for (size_t i = 0; i < MEMBERS; i++) {
         struct profile *profile = &profiles[i];
         profile_init(profile, SUBJECT_CONTAINER);
-        profile->tables = TABLE_WAITS | TABLE_BLOCKED;
+        profile->measured[TABLE_WAITS] = true;
+        profile->measured[TABLE_BLOCKED] = true;
         profile->figures.of[FIGURE_MEMORY_MB] = 10.0 * (double)(i + 1);
         profile->figures.of[FIGURE_UPTIME] = 1000;
         for (size_t row = 0; row < STATE_COUNT; row++)
@@ -66,7 +70,7 @@ static void quantiles_are_those_of_the_pooled_waits(void **state)
     for (size_t i = 0; i < MEMBERS; i++) {
         for (size_t n = 0; n < (size_t)10 << (MEMBERS - i - 1); n++) {
             waits[count] = (uint32_t)(1000 * pow(3, (double)i) * (1 + 20 * drand48()));
-            histogram_record(&profiles[i].recent_waits, waits[count++], 1);
+            add_wait(&profiles[i].recent_waits, waits[count++], 1);
         }
     }
     qsort(waits, count, sizeof(*waits), compare_waits);
@@ -84,15 +88,16 @@ static void a_sum_is_never_short_of_a_running_member(void **state)
     assert_true(merge()[FIGURE_MEMORY_MB] == 550);
     const struct quantile_row *memory = &merged.quantiles.items[2];
     assert_string_equal(memory->metric, "memory_mb");
-    assert_true(memory->count == MEMBERS && memory->mean == 55 && memory->deciles[0] == 10);
+    assert_true(memory->count == MEMBERS && memory->mean == 55 && memory->min == 10);
+    const struct column *min = column_named(&schema_tables[TABLE_QUANTILES], "min");
     for (size_t tenths = 1; tenths <= 10; tenths++)
-        assert_true(memory->deciles[tenths] == 10.0 * (double)tenths);
+        assert_true(cell_number(min + tenths, memory) == 10.0 * (double)tenths);
 
     profiles[0].figures.of[FIGURE_MEMORY_MB] = profiles[0].blocked.total_ms[STATE_DISK] =
         UNMEASURED;
-    profiles[0].tables = 0;
+    memset(profiles[0].measured, 0, sizeof(profiles[0].measured));
     assert_true(isnan(merge()[FIGURE_MEMORY_MB]) && isnan(merged.blocked.total_ms[STATE_DISK]));
-    assert_false(merged.tables & TABLE_WAITS);
+    assert_false(merged.measured[TABLE_WAITS]);
 
     /* One that is down is visibly missing, and its totals stay. */
     members[0].state = MEMBER_DOWN;
@@ -139,14 +144,14 @@ static void a_run_is_the_shares_that_overlap(void **state)
     struct share shares[] = {
         share_of("a", 1, false, 0, 50),    /* an earlier run */
         share_of("b", 2, false, 100, 130), /* joined to the rest by c's */
-        share_of("c", 3, true, 120, 125),  /* an older word on the next */
+        share_of("c", 3, true, 120, 125),  /* an older message of the next */
         share_of("c", 3, false, 120, 160), share_of("a", 4, true, 150, 200),
     };
     struct heard_share heard[COUNT_OF(shares)];
     for (size_t i = 0; i < COUNT_OF(shares); i++)
         heard[i] = (struct heard_share){&shares[i], .silence_ms = 500};
     heard_shares run = {heard, COUNT_OF(heard), 0};
-    keep_latest_run(&run);
+    select_latest_run(&run);
     assert_int_equal(run.count, 3);
     assert_true(heard[0].share == &shares[4] && heard[1].share == &shares[3] &&
                 heard[2].share == &shares[1]);
@@ -161,13 +166,13 @@ static void histories_are_summed_on_a_common_grid(void **state)
 {
     (void)state;
     struct history_row fine[] = {
-        {101, 1, 0, 10, 0}, {111, 5, 0, 30, 0}, {121, 1, 0, 40, 0}, {141, 1, 0, 50, 0}};
-    struct history_row coarse[] = {{100, 2, 0, 100, 0}, {140, 9, 0, 300, 0}};
+        {101, {1, 0, 10, 0}}, {111, {5, 0, 30, 0}}, {121, {1, 0, 40, 0}}, {141, {1, 0, 50, 0}}};
+    struct history_row coarse[] = {{100, {2, 0, 100, 0}}, {140, {9, 0, 300, 0}}};
     history_rows a = {fine, COUNT_OF(fine), 0}, b = {coarse, COUNT_OF(coarse), 0};
     assert_int_equal(merge_histories((struct series[]){{10, &a}, {20, &b}}, 2, &merged.history), 0);
     /* A window that ends near a step's edge may miss it; that is no dip. */
     const struct history_row expected[] = {
-        {100, 5, 0, 120, 0}, {120, 2, 0, 140, 0}, {140, 9, 0, 350, 0}};
+        {100, {5, 0, 120, 0}}, {120, {2, 0, 140, 0}}, {140, {9, 0, 350, 0}}};
     assert_int_equal(merged.history.count, COUNT_OF(expected));
     assert_memory_equal(merged.history.items, expected, sizeof(expected));
 }
@@ -192,17 +197,18 @@ static void a_share_keeps_its_totals_when_retired_from_or_cut(void **state)
             assert_int_equal(share_retire(&share, share.members.items), 0);
 
         CLEANUP(buffer_free) struct buffer text = {0};
-        bool cut;
         void *value = NULL;
-        assert_int_equal(share_encode(&share, NULL, &text, &cut), 0);
-        assert_int_equal(cut, count > 3);
-        assert_int_equal(message_decode(&kept_share_message, text.data, text.length, &value), 0);
-        assert_string_equal(kept_share_message.topic(value).text, "profilefs.jobs.run.7.a%2Eb.0");
+        assert_int_equal(share_encode(&share, NULL, &text), 0);
+        assert_int_equal(message_decode(&durable_share_message, text.data, text.length, &value), 0);
+        assert_string_equal(message_topic(&durable_share_message, value).text,
+                            "profilefs.jobs.run.7.a%2Eb.0");
+        assert_string_equal(((struct share *)value)->members.items->name,
+                            count > 3 ? "(all)" : "m\xc3\xa9");
         profile_free(&merged);
         assert_int_equal(share_merge(value, EVERYTHING, &merged), 0);
         assert_true(merged.blocked.total_ms[STATE_RUNNING] == 1000.0 * (double)count);
         assert_true(merged.figures.of[FIGURE_MEMORY_MB] == 10.0 * (double)(count - 2));
-        message_free(&kept_share_message, value);
+        message_free(&durable_share_message, value);
     }
 }
 
@@ -213,7 +219,7 @@ static void every_source_of_a_node_or_container_can_be_asked_for(void **state)
     CLEANUP(buffer_free) struct buffer text = {0};
     assert_int_equal(question_encode(&question, &text), 0);
     assert_int_equal(question_decode(text.data, text.length, &question), 0);
-    assert_int_equal(~question.sources, SOURCE_COMMAND | SOURCE_MEMBERS | SOURCE_QUANTILES);
+    assert_true(sources_empty(sources_without(EVERYTHING, question.sources)));
 }
 
 /* One that used a whole CPU and 10 MB. */
@@ -231,7 +237,7 @@ static void add_busy_member(struct share *share, double began, double until, boo
 static void assert_job_uses(const struct share *share, double cpu_percent, double memory_mb)
 {
     heard_shares run = {&(struct heard_share){.share = share}, 1, 0};
-    CLEANUP(member_list_free) member_list listed = {0};
+    CLEANUP(list_free) member_list listed = {0};
     profile_free(&merged);
     assert_int_equal(run_members(&run, &listed), 0);
     assert_int_equal(merge_members(&listed, EVERYTHING, &merged), 0);
@@ -273,16 +279,16 @@ static void a_stored_share_never_folds_in_a_running_member(void **state)
         share.members.items[i * 100].running = false;
 
     CLEANUP(buffer_free) struct buffer text = {0};
-    bool cut = false;
     void *value = NULL;
-    assert_int_equal(share_encode_resumable(&share, NULL, &text, &cut), 0);
-    assert_int_equal(message_decode(&kept_share_message, text.data, text.length, &value), 0);
+    json_auto_t *resume = json_object();
+    assert_int_equal(share_encode(&share, resume, &text), 0);
+    assert_int_equal(message_decode(&durable_share_message, text.data, text.length, &value), 0);
     const struct share *stored = value;
-    assert_true(cut && stored->members.count > 0);
+    assert_true(stored->members.count > 0 && stored->members.count < 2995);
     assert_true(stored->earlier->blocked.total_ms[STATE_RUNNING] == 5000);
     LIST_EACH(member, &stored->members)
         assert_true(member->running && member->digest.blocked.total_ms[STATE_RUNNING] == 1000);
-    message_free(&kept_share_message, value);
+    message_free(&durable_share_message, value);
 }
 
 static void a_share_is_missing_from_a_store_that_cannot_be_read(void **state)
@@ -290,12 +296,17 @@ static void a_share_is_missing_from_a_store_that_cannot_be_read(void **state)
     (void)state;
     static struct settings settings = {.state_dir = "/dev/null/state"};
     struct error error;
-    assert_int_equal(store_part.start(&settings, &error), 0);
+    static const struct module *const modules[] = {&store_module, NULL};
+    struct model *model = model_new(modules, &settings);
+    assert_int_equal(store_module.start(model, &error), 0);
     CLEANUP(buffer_free) struct buffer text = {0};
-    assert_int_equal(store_get(&(struct store_key){COLLECTION_JOBS, "7", 0, 0}, &text), -ENODATA);
+    assert_int_equal(
+        store_get(store_of(model), &(struct store_key){COLLECTION_JOBS, "7", 0, 0}, &text),
+        -ENODATA);
     CLEANUP(share_free) struct share share;
-    assert_int_equal(shares_load("7", 0, &share), -ENOENT);
-    store_part.stop();
+    assert_int_equal(share_load(model, "7", 0, "", &share), -ENOENT);
+    store_module.stop(model);
+    model_free(model);
 }
 
 static double since_with(struct roster *roster, size_t first, size_t count, double now)

@@ -6,7 +6,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "profilefs/names.h"
+#include "profilefs/base/names.h"
 
 static const char *named(const char *text, const char *suffix)
 {

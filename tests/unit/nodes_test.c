@@ -8,16 +8,18 @@
 
 #include "fs/fuse/nodes.h"
 
+static struct nodes nodes;
+
 static int start(void **state)
 {
     (void)state;
-    return nodes_start(&(struct place){.kind = PLACE_ROOT});
+    return nodes_start(&nodes, &(struct place){.kind = PLACE_ROOT});
 }
 
 static int stop(void **state)
 {
     (void)state;
-    nodes_stop();
+    nodes_stop(&nodes);
     return 0;
 }
 
@@ -25,17 +27,18 @@ static uint64_t add_task(pid_t pid, uint64_t start_ticks)
 {
     struct place place = {.kind = PLACE_PROFILE,
                           .subject = {SUBJECT_TASK, pid, start_ticks, "", ""}};
-    return nodes_add(ROOT_NODE, &place);
+    return nodes_add(&nodes, ROOT_NODE, &place);
 }
 
 static pid_t pid_of(uint64_t node)
 {
     struct place place;
-    return nodes_get(node, &place) < 0 ? -ENOENT : place.subject.pid;
+    return nodes_get(&nodes, node, &place) < 0 ? -ENOENT : place.subject.pid;
 }
 
-static bool is_even(const struct subject *subject)
+static bool is_even(struct model *model, const struct subject *subject)
 {
+    (void)model;
     return subject->pid % 2 == 0;
 }
 
@@ -47,7 +50,7 @@ static void an_id_stands_for_one_subject_and_comes_back_with_it(void **state)
     assert_int_equal(pid_of(node_of_file(odd, 255, NONCE_MAX)), 7);
     assert_int_equal(node_file_number(node_of_file(odd, 255, NONCE_MAX)), 255);
 
-    nodes_sweep(is_even);
+    nodes_sweep(&nodes, NULL, is_even);
     assert_int_equal(pid_of(odd), -ENOENT);
     assert_int_equal(pid_of(even), 8);
     assert_int_equal(add_task(7, 100), odd);
@@ -58,17 +61,18 @@ static void places_with_the_same_hash_get_their_own_ids(void **state)
     (void)state;
     struct place first = {.kind = PLACE_PROFILE}, second = {.kind = PLACE_COLLECTION}, found;
     assert_int_equal(nodes_usual_id(ROOT_NODE, &first), nodes_usual_id(ROOT_NODE, &second));
-    uint64_t ids[] = {nodes_add(ROOT_NODE, &first), nodes_add(ROOT_NODE, &second)};
-    assert_int_equal(nodes_get(ids[0], &found), 0);
+    uint64_t ids[] = {nodes_add(&nodes, ROOT_NODE, &first), nodes_add(&nodes, ROOT_NODE, &second)};
+    assert_int_equal(nodes_get(&nodes, ids[0], &found), 0);
     assert_int_equal(found.kind, PLACE_PROFILE);
-    assert_int_equal(nodes_get(ids[1], &found), 0);
+    assert_int_equal(nodes_get(&nodes, ids[1], &found), 0);
     assert_int_equal(found.kind, PLACE_COLLECTION);
 }
 
 static void a_full_table_keeps_what_is_fixed_or_in_use(void **state)
 {
     (void)state;
-    uint64_t fixed = nodes_add(ROOT_NODE, &(struct place){.kind = PLACE_PROFILE, .under_self = 1});
+    uint64_t fixed =
+        nodes_add(&nodes, ROOT_NODE, &(struct place){.kind = PLACE_PROFILE, .under_self = 1});
     uint64_t idle = add_task(1, 0), busy = 0;
     for (pid_t pid = 2; pid < 150000; pid++) {
         uint64_t node = add_task(pid, 0);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "fs/daemon/config_file.h"
+#include "fs/daemon/options.h"
 
 static struct options options;
 static const struct settings *const settings = &options.settings;

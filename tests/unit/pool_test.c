@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "fs/fuse/pool.h"
+#include "fs/fuse/operations.h"
 
 enum {
     STUCK_CALLS = 200,
@@ -21,6 +21,7 @@ struct fuse_req {
     atomic_int error;
 };
 
+static struct filesystem fs;
 static sem_t gate;
 static atomic_int entered, left;
 
@@ -49,10 +50,10 @@ static int succeed(struct call *call)
 
 static void submit(fuse_req_t request, uid_t uid, pid_t task, int (*answer)(struct call *call))
 {
-    struct call call = {.request = request};
+    struct call call = {.fs = &fs, .request = request};
     call.target.reader.uid = uid;
-    call.target.spot.place.subject = (struct subject){.kind = SUBJECT_TASK, .pid = task};
-    call_run(&call, PACE_SLOW, answer);
+    call.target.location.place.subject = (struct subject){.kind = SUBJECT_TASK, .pid = task};
+    call_run(&call, CALL_SLOW, answer);
 }
 
 static int reply_to(fuse_req_t request)
@@ -69,7 +70,7 @@ static void stuck_calls_fail_at_their_deadline_and_hold_up_no_others(void **stat
     (void)state;
     static struct fuse_req one_subject[STUCK_CALLS], one_user[STUCK_CALLS], others[4];
     sem_init(&gate, 0, 0);
-    assert_int_equal(pool_start(), 0);
+    assert_int_equal(pool_start(&fs.pool), 0);
     uint64_t start_ns = boot_ns();
     for (pid_t i = 0; i < STUCK_CALLS; i++) {
         submit(&one_subject[i], 1, 1, hang);
@@ -102,7 +103,7 @@ static void stuck_calls_fail_at_their_deadline_and_hold_up_no_others(void **stat
     assert_int_equal(others[3].error, 0);
     while (left < entered)
         usleep(1000);
-    pool_stop();
+    pool_stop(&fs.pool);
     for (size_t i = 0; i < STUCK_CALLS; i++)
         assert_int_equal(one_subject[i].replies + one_user[i].replies, 2);
 }
@@ -119,10 +120,11 @@ static void a_call_that_only_needs_the_cpu_is_given_time(void **state)
 {
     (void)state;
     static struct fuse_req request;
-    assert_int_equal(pool_start(), 0);
+    fs.pool = (struct pool){0};
+    assert_int_equal(pool_start(&fs.pool), 0);
     submit(&request, 1, 1, spin);
     assert_int_equal(reply_to(&request), 0);
-    pool_stop();
+    pool_stop(&fs.pool);
 }
 
 int main(void)

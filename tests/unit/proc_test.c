@@ -3,14 +3,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "probes/proc/errand.h"
 #include "probes/proc/process.h"
 #include "probes/proc/sysroot.h"
+#include "profilefs/base/subprocess.h"
 
 #define CAPTURED_PID 11811
 #define assert_figure(id, expected) assert_number(profile.figures.of[FIGURE_##id], expected)
 
 static struct profile profile;
+static struct topology_cache topology;
 
 static int use_capture(void **state)
 {
@@ -32,7 +33,7 @@ TEST(a_process_is_read_from_procfs)
 
     assert_int_equal(process_read_cpu(CAPTURED_PID, &profile.figures), 0);
     assert_int_equal(process_read_memory(CAPTURED_PID, &profile.figures), 0);
-    assert_int_equal(process_read_processor(CAPTURED_PID, &profile), 0);
+    assert_int_equal(process_read_processor(&topology, CAPTURED_PID, &profile), 0);
     assert_figure(CPU_USAGE_US, 410000);
     assert_figure(MEMORY_MB, 21);
     assert_figure(MEMORY_ANON_BYTES, 20536 * 1024);
@@ -43,7 +44,7 @@ TEST(the_node_is_read_from_procfs_and_sysfs)
 {
     assert_int_equal(node_read_memory(&profile.figures), 0);
     assert_int_equal(node_read_pressure(&profile.figures), 0);
-    assert_int_equal(node_read_processor(&profile), 0);
+    assert_int_equal(node_read_processor(&topology, &profile), 0);
     assert_figure(MEMORY_WORKING_SET_BYTES, (24681184 - 23547076) * 1024.0);
     assert_figure(MEMORY_OOM_KILLS, 2);
     assert_figure(CPU_SOME_PERCENT, 75.37);
@@ -56,36 +57,36 @@ TEST(the_node_is_read_from_procfs_and_sysfs)
 
 TEST(an_affinity_counts_only_cpus_that_are_online)
 {
-    assert_int_equal(narrow_to_online_cpus(span_of("0-239\n"), &profile), 0);
+    assert_int_equal(narrow_to_online_cpus(&topology, slice_of("0-239\n"), &profile), 0);
     assert_string_equal(profile.texts[TEXT_CPUS_ALLOWED], "0-1");
 
     struct cpu_list cpus;
-    assert_int_equal(parse_cpu_list(span_of("0-3,2,64,100-101\n"), &cpus), 7);
-    assert_int_equal(parse_cpu_list(span_of("3-1"), &cpus), -EBADMSG);
-    assert_int_equal(parse_cpu_list(span_of("0-99999"), &cpus), -EBADMSG);
+    assert_int_equal(parse_cpu_list(slice_of("0-3,2,64,100-101\n"), &cpus), 7);
+    assert_int_equal(parse_cpu_list(slice_of("3-1"), &cpus), -EBADMSG);
+    assert_int_equal(parse_cpu_list(slice_of("0-99999"), &cpus), -EBADMSG);
 }
 
 TEST(a_command_cannot_forge_the_fields_after_it)
 {
     struct process_stat stat;
     const char *text = "7 (a) R 9 (\n) S 1 7 7 0 -1 2097152 0 0 3 0 5 6 0 0 -2 -20 1 0 77 0 0 0\n";
-    assert_int_equal(parse_process_stat(span_of(text), &stat), 0);
+    assert_int_equal(parse_process_stat(slice_of(text), &stat), 0);
     assert_string_equal(stat.command, "a) R 9 (\n");
     assert_true(stat.state == 'S' && stat.parent == 1 && stat.start_ticks == 77);
     assert_true(stat.kernel_thread && stat.major_faults == 3);
-    assert_int_equal(parse_process_stat((struct span){text, 40}, &stat), -EBADMSG);
+    assert_int_equal(parse_process_stat((struct slice){text, 40}, &stat), -EBADMSG);
 }
 
 TEST(a_key_matches_only_whole)
 {
     double file, absent, limit;
     const struct wanted_key keys[] = {{"file", &file}, {"anon", &absent}, {"Max", &limit}};
-    scan_keyed(span_of("file_mapped 1\nanon_thp 2\nactive_file 3\nfile 4\nMax:\tmax"), keys, 3);
+    scan_keyed(slice_of("file_mapped 1\nanon_thp 2\nactive_file 3\nfile 4\nMax:\tmax"), keys, 3);
     assert_number(file, 4);
     assert_number(absent, UNMEASURED);
     assert_number(limit, NO_LIMIT);
-    assert_number(span_number(span_of("18446744073709551616")), UNMEASURED);
-    assert_number(span_number(span_of("-1")), UNMEASURED);
+    assert_number(slice_number(slice_of("18446744073709551616")), UNMEASURED);
+    assert_number(slice_number(slice_of("-1")), UNMEASURED);
 }
 
 TEST(traffic_leaves_loopback_out)
@@ -94,7 +95,7 @@ TEST(traffic_leaves_loopback_out)
                        "    lo: 900 9 0 0 0 0 0 0 900 9 0 0 0 0 0 0\n"
                        "  eth0:1000 10 0 1 0 0 0 0 2000 20 0 2 0 0 0 0\n"
                        "   lo0:   30 3 0 0 0 0 0 0 40 4 0 0 0 0 0 0\n";
-    assert_int_equal(parse_net_dev(span_of(text), &profile.figures), 0);
+    assert_int_equal(parse_net_dev(slice_of(text), &profile.figures), 0);
     assert_figure(NET_RX_BYTES, 1030);
     assert_figure(NET_TX_PACKETS, 24);
     assert_figure(NET_RX_DROPS, 1);
@@ -105,17 +106,17 @@ TEST(a_mount_point_is_unescaped)
 {
     struct mount_entry entry;
     const char *line = "40 2 0:5 / /a\\040b\\012\\134 rw shared:1 - fuse.x  rw,user_id=0";
-    assert_int_equal(parse_mount_entry(span_of(line), &entry), 0);
+    assert_int_equal(parse_mount_entry(slice_of(line), &entry), 0);
     assert_string_equal(entry.mountpoint, "/a b\n\\");
-    assert_true(entry.id == 40 && span_is(entry.type, "fuse.x"));
-    assert_true(span_lists(entry.options, "user_id=0"));
+    assert_true(entry.id == 40 && slice_is(entry.type, "fuse.x"));
+    assert_true(slice_lists(entry.options, "user_id=0"));
 }
 
 static bool awaits_lock(long call, const char *arguments)
 {
     char text[128];
     snprintf(text, sizeof(text), "%ld 0x4bd1e0 %s 0x0 0x0 0x0 0x7f10 0x4101\n", call, arguments);
-    return parse_awaits_lock(span_of(text));
+    return parse_awaits_lock(slice_of(text));
 }
 
 TEST(a_mutex_is_told_from_waiting_for_work)
@@ -127,27 +128,29 @@ TEST(a_mutex_is_told_from_waiting_for_work)
     assert_false(awaits_lock(SYS_futex, "0x109 0x2"));
     assert_false(awaits_lock(SYS_futex, "0x80 0x0"));
     assert_false(awaits_lock(SYS_futex, "0x80 0xffffffff"));
-    assert_false(parse_awaits_lock(span_of("running\n")));
+    assert_false(parse_awaits_lock(slice_of("running\n")));
 }
 
 static void answer_once(const void *context, int input, int output)
 {
     (void)input;
     bool inherited = write(*(const int *)context, "", 0) == 0;
-    errand_send(output, &inherited, sizeof(inherited));
+    subprocess_send(output, &inherited, sizeof(inherited));
     pause();
 }
 
-TEST(an_errand_keeps_no_descriptor_and_is_given_up_on)
+TEST(a_subprocess_keeps_no_descriptor_and_is_given_up_on)
 {
     CLEANUP(close_fd) int held = dup(STDERR_FILENO);
-    struct errand errand = {.work = answer_once, .context = &held, .input = -1};
+    struct subprocess subprocess = {.work = answer_once, .context = &held, .input = -1};
     bool inherited = true;
-    assert_int_equal(errand_start(&errand), 0);
-    assert_int_equal(errand_receive(&errand, &inherited, 1, boot_ns() + 30 * NS_PER_SECOND), 0);
+    assert_int_equal(subprocess_start(&subprocess), 0);
+    assert_int_equal(subprocess_receive(&subprocess, &inherited, 1, boot_ns() + 30 * NS_PER_SECOND),
+                     0);
     assert_false(inherited);
-    assert_int_equal(errand_receive(&errand, &inherited, 1, boot_ns() + NS_PER_MS), -ETIMEDOUT);
-    errand_end(&errand, 0);
+    assert_int_equal(subprocess_receive(&subprocess, &inherited, 1, boot_ns() + NS_PER_MS),
+                     -ETIMEDOUT);
+    subprocess_end(&subprocess, 0);
 }
 
 int main(void)
@@ -161,7 +164,7 @@ int main(void)
         cmocka_unit_test(traffic_leaves_loopback_out),
         cmocka_unit_test(a_mount_point_is_unescaped),
         cmocka_unit_test(a_mutex_is_told_from_waiting_for_work),
-        cmocka_unit_test(an_errand_keeps_no_descriptor_and_is_given_up_on),
+        cmocka_unit_test(a_subprocess_keeps_no_descriptor_and_is_given_up_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@
 #include <cmocka.h>
 #include <math.h>
 
-#include "profilefs/replay.h"
+#include "profilefs/analysis/replay.h"
 
 static const struct replay_capacity unbounded = {NAN, NAN, NAN};
 static struct stragglers found;

@@ -1,7 +1,7 @@
 /* The rule language. */
 #include "tests/unit/checks.h"
 
-#include "fs/analysis/rules/rules.h"
+#include "profilefs/analysis/rules.h"
 
 #define ALWAYS "value = 2\nabove = 1\nmessage = m\n"
 
@@ -24,7 +24,7 @@ static int fresh_profile(void **state)
 static void note_required(source_set sources, void *context)
 {
     (void)context;
-    required |= sources;
+    required = sources_union(required, sources);
 }
 
 /* Gives "RULE SEVERITY MESSAGE;" for each finding, or the error. */
@@ -37,7 +37,7 @@ static const char *verdict(const char *first, const char *second)
         return error.text;
 
     finding_rows findings = {0};
-    required = 0;
+    required = NO_SOURCES;
     struct evidence evidence = {.profile = &profile, .window_ms = 10000, .require = note_required};
     assert_int_equal(rules_judge(rules, &evidence, &findings), 0);
     buffer_free(&out);
@@ -101,7 +101,7 @@ TEST(tables_have_names_too)
     assert_true(counter && whatif);
     *counter = (struct counter_row){.name = "queue-depth", .kind = COUNTER_GAUGE, .value = 9};
     *whatif = (struct whatif_row){"disk", 10, 2.5};
-    profile.tables = TABLE_BLOCKED;
+    profile.measured[TABLE_BLOCKED] = true;
     profile.blocked.window_ms = 10000;
     profile.blocked.recent_ms[STATE_DISK] = 15000;
     profile.blocked.total_ms[STATE_DISK] = 22500;
@@ -150,9 +150,9 @@ TEST(a_changed_definition_changes_the_rules_that_use_it)
 TEST(only_what_is_looked_at_is_required)
 {
     verdict("[r]\nwhen = memory_mb > 900 and io_stat.read_ops > 1\n" ALWAYS, "");
-    assert_int_equal(required, SOURCE_MEMORY_MB);
+    assert_memory_equal(required.words, SOURCES(SOURCE_MEMORY_MB).words, sizeof(required));
     verdict("[r]\nwhen = perf_stat.ipc > 1\n" ALWAYS, "");
-    assert_int_equal(required, SOURCE_PERF_IF_OPEN);
+    assert_memory_equal(required.words, SOURCES(SOURCE_PERF_IF_OPEN).words, sizeof(required));
 }
 
 TEST(files_are_read_as_editors_save_them)

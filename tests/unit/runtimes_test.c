@@ -81,6 +81,7 @@ TEST(every_layout_is_recognised_at_any_depth)
 
 static char root[32];
 static struct runtime_identity found;
+static struct podman_cache cache;
 
 static int make_root(void **state)
 {
@@ -100,6 +101,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 static int remove_root(void **state)
 {
     (void)state;
+    podman_cache_free(&cache);
     return nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
@@ -119,7 +121,7 @@ static void put_file(const char *name, const char *text)
 static int describe(const char *path)
 {
     runtime_recognise(path, &found);
-    return runtime_describe(&(struct settings){.node_name = "n1"}, 0, 0, &found);
+    return runtime_describe(&(struct settings){.node_name = "n1"}, &cache, 0, 0, &found);
 }
 
 TEST(docker_is_followed_to_its_data_root)
@@ -143,7 +145,7 @@ TEST(the_start_of_an_earlier_run_is_not_taken)
 {
     const char *config = "{\"State\":{\"Running\":false,\"StartedAt\":\"2001-09-09T01:46:40Z\"},"
                          "\"Config\":{\"Labels\":{\"profilefs.job\":\"7\"}},\"Name\":\"/web\"}";
-    assert_int_equal(parse_docker_config(span_of(config), "n1", &found), 0);
+    assert_int_equal(parse_docker_config(slice_of(config), "n1", &found), 0);
     assert_number(found.started, 0);
     assert_string_equal(found.job, "label-7");
     assert_true(found.batch);
@@ -230,10 +232,10 @@ TEST(podman_5_keeps_labels_in_sqlite)
 
 TEST(a_slurm_job_is_found_in_slurmstepds_title)
 {
-    assert_int_equal(parse_slurm_title(span_of("slurmstepd: [4711.batch]"), &found), 0);
+    assert_int_equal(parse_slurm_title(slice_of("slurmstepd: [4711.batch]"), &found), 0);
     assert_string_equal(found.name, "slurm-4711");
     assert_string_equal(found.job, "4711");
-    assert_int_equal(parse_slurm_title(span_of("slurmstepd infinity"), &found), -EAGAIN);
+    assert_int_equal(parse_slurm_title(slice_of("slurmstepd infinity"), &found), -EAGAIN);
 }
 
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)

@@ -1,7 +1,10 @@
 /* A profile with every figure, text and table, for the tests of the files. */
 #pragma once
 
-#include "profilefs/profile.h"
+#include <string.h>
+
+#include "profilefs/schema/profile.h"
+#include "tests/unit/histograms.h"
 
 static inline void add_sample_counter(struct profile *profile, const char *name,
                                       enum counter_kind kind, double number)
@@ -11,7 +14,7 @@ static inline void add_sample_counter(struct profile *profile, const char *name,
     TEXT_COPY(counter->name, name);
     if (kind == COUNTER_TIMER) {
         counter->times = calloc(1, sizeof(*counter->times));
-        histogram_record(counter->times, NS_PER_MS, 1);
+        add_wait(counter->times, NS_PER_MS, 1);
     }
 }
 
@@ -34,11 +37,12 @@ static inline void add_sample_rows(struct profile *profile, const char *text, do
     *LIST_ADD(&profile->findings) = (struct finding_row){.severity = number};
     TEXT_COPY(profile->findings.items->rule, text);
     TEXT_COPY(profile->findings.items->message, text);
-    *LIST_ADD(&profile->quantiles) = (struct quantile_row){"latency", 2, number, {number}};
+    *LIST_ADD(&profile->quantiles) = (struct quantile_row){"latency", 2, number, .min = number};
 
     for (int i = 0; i < 30; i++) {
         float value = (float)fmin(number, 1e38);
-        *LIST_ADD(&profile->history) = (struct history_row){1e9 + 300 * i, value, 0, value, value};
+        *LIST_ADD(&profile->history) =
+            (struct history_row){1e9 + 300 * i, {value, 0, value, value}};
         struct member_row *member = LIST_ADD(&profile->members);
         TEXT_COPY(member->node, text);
         TEXT_COPY(member->container, text);
@@ -54,7 +58,7 @@ static inline void sample_profile(struct profile *profile, enum subject_kind kin
                                   double number)
 {
     profile_init(profile, kind);
-    profile->tables = UINT32_MAX;
+    memset(profile->measured, true, sizeof(profile->measured));
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++)
         profile->figures.of[figure] = number;
     for (enum text i = 0; i < TEXT_COUNT; i++)
@@ -63,6 +67,6 @@ static inline void sample_profile(struct profile *profile, enum subject_kind kin
     for (size_t state = 0; state < STATE_COUNT; state++)
         profile->blocked.recent_ms[state] = profile->blocked.total_ms[state] = number;
     for (uint64_t ns = 1; ns < 1ULL << 42; ns *= 3)
-        histogram_record(&profile->total_waits, ns, 2);
+        add_wait(&profile->total_waits, ns, 2);
     add_sample_rows(profile, text, number);
 }

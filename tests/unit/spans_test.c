@@ -7,8 +7,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fs/cluster/requests/open_spans.h"
-#include "profilefs/spans.h"
+#include "fs/requests/open_spans.h"
+#include "profilefs/analysis/spans.h"
 
 #define TRACE "0af7651916cd43dd8448eb211c80319c"
 #define EPOCH_MS 1000000
@@ -18,7 +18,7 @@ static span_rows rows;
 static int forget_rows(void **state)
 {
     (void)state;
-    span_rows_free(&rows);
+    LIST_FREE(&rows);
     return 0;
 }
 

@@ -7,13 +7,13 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fs/analysis/statsd.h"
-#include "fs/files/rows.h"
-#include "fs/model/counters/counter_set.h"
-#include "fs/model/part.h"
-#include "profilefs/counters.h"
+#include "fs/files/formats.h"
+#include "fs/sources/counters/counter_set.h"
+#include "profilefs/analysis/statsd.h"
+#include "profilefs/model/module.h"
+#include "profilefs/sources/counters.h"
 
-extern const struct part counters_part;
+extern const struct module counters_module;
 
 static struct counter_set *set;
 static struct counter_journal *journal;
@@ -47,7 +47,7 @@ static int report(const char *lines)
 
 static const char *counters(void)
 {
-    CLEANUP(profile_free) struct profile profile = {.tables = TABLE_COUNTERS};
+    CLEANUP(profile_free) struct profile profile = {.measured[TABLE_COUNTERS] = true};
     assert_int_equal(counter_set_list(set, &profile.counters), 0);
     buffer_free(&shown);
     file_emit(files_find(IN_CONTAINER, "counters"), &profile, SYNTAX_PLAIN, &shown);
@@ -176,13 +176,18 @@ static void a_resent_write_counts_once(void **state)
     (void)state;
     const struct subject node = {.kind = SUBJECT_NODE};
     const uint64_t write_ids[] = {2, 4, 2, 6, 4};
-    assert_int_equal(counters_part.start(NULL, NULL), 0);
+    static const struct module *const modules[] = {&counters_module, NULL};
+    const struct settings settings = {0};
+    struct model *model = model_new(modules, &settings);
+    assert_int_equal(counters_module.start(model, NULL), 0);
     for (size_t i = 0; i < COUNT_OF(write_ids); i++)
-        assert_int_equal(counters_report(&node, "a:1|c\n", 6, write_ids[i]), 0);
+        assert_int_equal(counters_report(model, &node, "a:1|c\n", 6, write_ids[i]), 0);
 
     CLEANUP(profile_free) struct profile profile = {0};
-    counters_part.fill(&(struct target){.kind = SUBJECT_NODE}, SOURCE_COUNTERS, &profile);
-    counters_part.stop();
+    counters_module.fill(&(struct target){.model = model, .kind = SUBJECT_NODE},
+                         SOURCES(SOURCE_COUNTERS), &profile);
+    counters_module.stop(model);
+    model_free(model);
     assert_true(profile.counters.count == 1 && profile.counters.items[0].value == 3);
 }
 

@@ -7,17 +7,17 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "fs/model/store/collections.h"
-#include "fs/model/store/pending.h"
-#include "fs/model/store/records.h"
-#include "fs/model/store/timeline.h"
+#include "fs/record/store/clock.h"
+#include "fs/record/store/records.h"
 #include "temporary_store.h"
 
 #define SYNC_MS 60000
+#define JOBS_KEPT 10000
 
 static void put(enum collection collection, const char *name, int64_t part, const char *text)
 {
-    assert_int_equal(store_put(&(struct store_key){collection, name, 0, part}, text, strlen(text)),
+    assert_int_equal(store_put(store_of(store_model),
+                               &(struct store_key){collection, name, 0, part}, text, strlen(text)),
                      0);
 }
 
@@ -31,11 +31,13 @@ static int describe(const struct store_record *record, void *text)
 static void assert_views(const char *parts_of_a, const char *keys)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
-    assert_int_equal(
-        store_each_part(&(struct store_key){COLLECTION_JOBS, "a", 0, 2}, describe, &text), 0);
+    assert_int_equal(store_each_part(store_of(store_model),
+                                     &(struct store_key){COLLECTION_JOBS, "a", 0, 2}, describe,
+                                     &text),
+                     0);
     assert_string_equal(text.data, parts_of_a);
     buffer_free(&text);
-    assert_int_equal(store_each_key(COLLECTION_JOBS, describe, &text), 0);
+    assert_int_equal(store_each_key(store_of(store_model), COLLECTION_JOBS, describe, &text), 0);
     assert_string_equal(text.data, keys);
 }
 
@@ -47,25 +49,28 @@ static void reads_are_the_same_before_and_after_a_commit(void **state)
     put(COLLECTION_JOBS, "a", 4, "doomed");
     put(COLLECTION_JOBS, "a", 6, "");
     put(COLLECTION_OUTBOX, "a", 5, "elsewhere");
-    assert_int_equal(store_sync(SYNC_MS), 0);
+    assert_int_equal(store_sync(store_of(store_model), COLLECTION_JOBS, SYNC_MS), 0);
 
-    store_begin();
+    store_begin(store_of(store_model));
     put(COLLECTION_JOBS, "a", 7, "last");
     put(COLLECTION_JOBS, "a", 3, "new");
     put(COLLECTION_JOBS, "a", 2, "first");
-    store_put(&(struct store_key){COLLECTION_JOBS, "a", 1000, 5}, "theirs", 6);
+    store_put(store_of(store_model), &(struct store_key){COLLECTION_JOBS, "a", 1000, 5}, "theirs",
+              6);
     const struct store_key doomed = {COLLECTION_JOBS, "a", 0, 4};
-    store_remove(&doomed);
-    assert_int_equal(store_sync(20), -ETIMEDOUT);
+    store_remove(store_of(store_model), &doomed);
+    assert_int_equal(store_sync(store_of(store_model), COLLECTION_JOBS, 20), -ETIMEDOUT);
 
     for (int round = 0; round < 2; round++) {
         CLEANUP(buffer_free) struct buffer value = {0};
         assert_views("a2=first a3=new a6= a7=last ", "a1= a6= a7= a3= a2= a5= ");
-        assert_int_equal(store_get(&doomed, &value), -ENOENT);
-        assert_int_equal(store_get(&(struct store_key){COLLECTION_JOBS, "a", 1000, 5}, &value), 0);
+        assert_int_equal(store_get(store_of(store_model), &doomed, &value), -ENOENT);
+        assert_int_equal(store_get(store_of(store_model),
+                                   &(struct store_key){COLLECTION_JOBS, "a", 1000, 5}, &value),
+                         0);
         assert_string_equal(value.data, "theirs");
         if (round == 0)
-            store_end();
+            store_end(store_of(store_model));
         assert_int_equal(restart_store(), 0);
     }
 }
@@ -83,15 +88,16 @@ static void the_files_stay_within_the_limit_and_history_goes_first(void **state)
     assert_int_equal(restart_store(), 0);
     put(COLLECTION_EXITED, "run", 0, "kept");
     const struct store_key pinned = {COLLECTION_HISTORY, "pinned", 0, 0};
-    store_put_pinned(&pinned, "kept", 4);
+    store_put_pinned(store_of(store_model), &pinned, "kept", 4);
 
     static const char value[900];
     const int64_t parts = 4000;
     for (int64_t part = 0; part < parts; part++) {
-        store_put(&(struct store_key){COLLECTION_HISTORY, "a", 0, part}, value, sizeof(value));
+        store_put(store_of(store_model), &(struct store_key){COLLECTION_HISTORY, "a", 0, part},
+                  value, sizeof(value));
         if (part % 20 != 19)
             continue;
-        assert_int_equal(store_sync(SYNC_MS), 0);
+        assert_int_equal(store_sync(store_of(store_model), COLLECTION_HISTORY, SYNC_MS), 0);
         off_t bytes = 0;
         for (const char *const *end = (const char *[]){"", "-wal", "-shm", NULL}; *end; end++) {
             char path[128];
@@ -102,13 +108,16 @@ static void the_files_stay_within_the_limit_and_history_goes_first(void **state)
         assert_in_range(bytes, 1, 1 << 20);
     }
 
-    int64_t next = (int64_t)store_losses(COLLECTION_HISTORY);
+    int64_t next = (int64_t)store_losses(store_of(store_model), COLLECTION_HISTORY);
     assert_in_range(parts - next, 500, 1165);
-    store_each_part(&(struct store_key){COLLECTION_HISTORY, "a", 0, 0}, count_in_order, &next);
+    store_each_part(store_of(store_model), &(struct store_key){COLLECTION_HISTORY, "a", 0, 0},
+                    count_in_order, &next);
     assert_int_equal(next, parts);
     CLEANUP(buffer_free) struct buffer kept = {0};
-    assert_int_equal(store_get(&pinned, &kept), 0);
-    assert_int_equal(store_get(&(struct store_key){COLLECTION_EXITED, "run", 0, 0}, &kept), 0);
+    assert_int_equal(store_get(store_of(store_model), &pinned, &kept), 0);
+    assert_int_equal(store_get(store_of(store_model),
+                               &(struct store_key){COLLECTION_EXITED, "run", 0, 0}, &kept),
+                     0);
 }
 
 static sqlite3 *new_database(void)
@@ -141,7 +150,7 @@ static void records_expire_by_age_and_by_count_unless_pinned(void **state)
     write_at(database, 0, &(struct store_key){COLLECTION_HISTORY, "old", 0, 0}, ENTRY_PUT);
     write_at(database, 2 * DAY, &(struct store_key){COLLECTION_HISTORY, "new", 0, 0}, ENTRY_PUT);
     write_at(database, 0, &(struct store_key){COLLECTION_JOBS, "pinned", 0, 0}, ENTRY_PIN);
-    for (int64_t i = 1; i < collection_rules[COLLECTION_JOBS].count_max + 3; i++)
+    for (int64_t i = 1; i < JOBS_KEPT + 3; i++)
         write_at(database, i, &(struct store_key){COLLECTION_JOBS, "job", 0, i}, ENTRY_PUT);
 
     uint64_t lost[COLLECTION_COUNT] = {0};
@@ -194,10 +203,11 @@ static int64_t advance_after(const char *boot_id, double wall_gap)
     buffer_printf(
         &mark, "{\"boot\":\"%s\",\"boot_ns\":%llu,\"time\":%f,\"unix\":%f,\"stopped\":true}",
         boot_id, (unsigned long long)boot_ns(), last_time, unix_seconds_at(boot_ns()) - wall_gap);
-    timeline_start(&mark);
-    double label = (double)(timeline_now() + timeline_skew());
+    struct store_clock clock;
+    store_clock_start(&clock, &mark);
+    double label = (double)(store_clock_now(&clock) + store_clock_skew(&clock));
     assert_true(fabs(label - unix_seconds_at(boot_ns())) < 30);
-    return timeline_now() - (int64_t)last_time + 1;
+    return store_clock_now(&clock) - (int64_t)last_time + 1;
 }
 
 static void only_the_gap_between_boots_comes_from_the_wall_clock(void **state)
@@ -219,7 +229,7 @@ static void a_lack_of_memory_never_undoes_a_removal(void **state)
     for (size_t i = 0; i < COUNT_OF(actions); i++) {
         struct store_record record = {.key = {COLLECTION_JOBS, "a", 0, (int64_t)i}};
         CLEANUP(entry_release) struct entry *entry = entry_new(&record, actions[i]);
-        pending_add(&pending, entry);
+        assert_int_equal(pending_add(&pending, entry), 0);
     }
     uint64_t lost[COLLECTION_COUNT] = {0};
     pending_trim(&pending, 0, lost);

@@ -4,22 +4,34 @@
 #include <ftw.h>
 #include <string.h>
 
-#include "fs/model/part.h"
+#include "profilefs/model/module.h"
+#include "profilefs/record/store.h"
 
-extern const struct part store_part;
+extern const struct module store_module;
 
 static char store_folder[64];
 static struct settings store_settings = {.state_dir = store_folder};
+static struct model *store_model;
+
+/* A test may put other modules after the store; they are the test's to start and stop. */
+static const struct module *store_modules[4] = {&store_module};
 
 static inline int start_store(void)
 {
     struct error error;
-    return store_part.start(&store_settings, &error);
+    store_model = model_new(store_modules, &store_settings);
+    return store_module.start(store_model, &error);
+}
+
+static inline void stop_store(void)
+{
+    store_module.stop(store_model);
+    model_free(store_model);
 }
 
 static inline int restart_store(void)
 {
-    store_part.stop();
+    stop_store();
     return start_store();
 }
 
@@ -41,7 +53,7 @@ static inline int remove_one(const char *path, const struct stat *status, int ty
 static inline int tear_down_store(void **state)
 {
     (void)state;
-    store_part.stop();
+    stop_store();
     return nftw(store_folder, remove_one, 4, FTW_DEPTH | FTW_PHYS);
 }
 

@@ -1,13 +1,13 @@
 /* The BPF programs in the running kernel, at the edges that no workload reaches in a test's time.
  */
 #include <errno.h>
+#include <poll.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -17,18 +17,16 @@
 #include <bpf/bpf.h>
 #include <cmocka.h>
 
-#include "probes/sched/census.h"
-#include "profilefs/keep.h"
-#include "profilefs/schedstat.h"
-#include "profilefs/tracer.h"
+#include "probes/sched/state.h"
+#include "profilefs/base/keep.h"
+#include "profilefs/probes/schedstat.h"
+#include "profilefs/probes/tracer.h"
 
 #define NAP_US 20000
 
 static struct hierarchies hierarchies;
-static bool tracing;
-static pid_t awaited;
-static struct traced_exit last_exit;
-static unsigned exits_seen;
+static struct tracer *tracer;
+static struct exit_event last_exit;
 
 static int hold(const char *name, int fd)
 {
@@ -41,11 +39,11 @@ static int open_tracer(void **unused)
     (void)unused;
     struct error error;
     keep_set_holder(hold);
-    int result = hierarchies_open(&hierarchies, &error) ?: tracer_open(&hierarchies, &error);
-    tracing = result == 0;
-    if (!tracing)
+    int result =
+        hierarchies_open(&hierarchies, &error) ?: tracer_open(&tracer, &hierarchies, &error);
+    if (!tracer)
         print_message("no BPF: %s\n", error.text);
-    return tracing || result == -EPERM || result == -ENOTSUP ||
+    return tracer || result == -EPERM || result == -ENOTSUP ||
                    access("/sys/kernel/btf/vmlinux", F_OK) < 0
                ? 0
                : -1;
@@ -54,8 +52,8 @@ static int open_tracer(void **unused)
 static int close_tracer(void **unused)
 {
     (void)unused;
-    if (tracing)
-        tracer_close();
+    if (tracer)
+        tracer_close(tracer);
     keep_drop_all();
     hierarchies_close(&hierarchies);
     return 0;
@@ -63,16 +61,8 @@ static int close_tracer(void **unused)
 
 static void need_tracer(void)
 {
-    if (!tracing)
+    if (!tracer)
         skip();
-}
-
-static void note_exit(const struct traced_exit *exit)
-{
-    if (exit->identity.pid != awaited)
-        return;
-    last_exit = *exit;
-    exits_seen++;
 }
 
 /* The record is there as soon as the parent knows. */
@@ -80,9 +70,16 @@ static void reap(pid_t child)
 {
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
-    awaited = child;
-    exits_seen = 0;
-    tracer_take_exits(note_exit);
+    exit_events events = {0};
+    unsigned exits_seen = 0;
+    tracer_take_exits(tracer, &events);
+    LIST_EACH(event, &events) {
+        if (event->identity.pid == (u32)child) {
+            last_exit = *event;
+            exits_seen++;
+        }
+    }
+    LIST_FREE(&events);
     assert_int_equal(exits_seen, 1);
     assert_int_equal(last_exit.wait_status, status);
 }
@@ -115,8 +112,8 @@ static void a_process_ends_with_its_last_thread(void **unused)
 {
     (void)unused;
     need_tracer();
-    uint32_t own = tracer_find_thread(gettid());
-    assert_int_equal(tracer_tag_thread(own, 77), 0);
+    uint32_t own = tracer_find(tracer, POOL_THREADS, gettid());
+    assert_int_equal(tracer_tag_thread(tracer, own, 77), 0);
     uint64_t before_ns = boot_ns();
     pid_t child = must_fork();
     if (child == 0) {
@@ -125,7 +122,7 @@ static void a_process_ends_with_its_last_thread(void **unused)
         pthread_create(&second, NULL, nap_and_end, NULL);
         syscall(SYS_exit, 0);
     }
-    assert_int_equal(tracer_tag_thread(own, 0), 77);
+    assert_int_equal(tracer_tag_thread(tracer, own, 0), 77);
     reap(child);
 
     assert_int_equal(WEXITSTATUS(last_exit.wait_status), 3);
@@ -135,7 +132,7 @@ static void a_process_ends_with_its_last_thread(void **unused)
     assert_in_range(last_exit.identity.start_ns, before_ns, last_exit.end_ns - NAP_US * NS_PER_US);
     assert_in_range(last_exit.state_ns[STATE_SLEEP], 1, boot_ns() - before_ns);
     assert_in_range(last_exit.busiest_ns, 1, last_exit.state_ns[STATE_RUNNING] - 1);
-    assert_int_equal(tracer_find_process(child), 0);
+    assert_int_equal(tracer_find(tracer, POOL_PROCESSES, child), 0);
 }
 
 static void a_tagged_threads_times_outlast_it(void **unused)
@@ -143,23 +140,23 @@ static void a_tagged_threads_times_outlast_it(void **unused)
     (void)unused;
     need_tracer();
     pid_t child = start_sleeper();
-    tracer_tag_thread(tracer_find_thread(child), 5);
+    tracer_tag_thread(tracer, tracer_find(tracer, POOL_THREADS, child), 5);
     kill(child, SIGKILL);
     reap(child);
     assert_false(last_exit.oom_killed);
     assert_int_equal(last_exit.identity.tag, 0);
 
-    while (tracer_find_thread(child))
+    while (tracer_find(tracer, POOL_THREADS, child))
         usleep(1000);
     uint64_t state_ns[STATE_COUNT];
-    assert_int_equal(tracer_departed_times(child, state_ns), 0);
+    assert_int_equal(tracer_exited_times(tracer, child, state_ns), 0);
     assert_true(state_ns[STATE_RUNNING] >= last_exit.state_ns[STATE_RUNNING]);
 }
 
 static uint64_t own_wait_count(void)
 {
     struct histogram waits = {0};
-    tracer_process_waits(tracer_find_process(getpid()), &waits);
+    tracer_waits(tracer, POOL_PROCESSES, tracer_find(tracer, POOL_PROCESSES, getpid()), &waits);
     return histogram_count(&waits);
 }
 
@@ -167,7 +164,8 @@ static void counts_go_on_past_32_bits(void **unused)
 {
     (void)unused;
     need_tracer();
-    struct traced_process *own = census_process(tracer_find_process(getpid()));
+    struct traced_process *own =
+        slot_record(tracer, POOL_PROCESSES, tracer_find(tracer, POOL_PROCESSES, getpid()));
     for (size_t i = 0; i < COUNT_OF(own->waits); i++)
         own->waits[i] = UINT32_MAX;
     for (int i = 0; i < 10; i++)
@@ -176,35 +174,52 @@ static void counts_go_on_past_32_bits(void **unused)
     assert_in_range(own_wait_count(), full + 1, full + 10000);
 }
 
-static void an_upgrade_keeps_the_totals_and_counts_nothing_twice(void **unused)
+static uint32_t settle_program_id(void)
+{
+    struct bpf_prog_info info = {0};
+    uint32_t size = sizeof(info);
+    assert_int_equal(bpf_obj_get_info_by_fd(tracer->settle, &info, &size), 0);
+    return info.id;
+}
+
+static void reopen(const struct hierarchies *mounted)
+{
+    struct error error;
+    tracer_close(tracer);
+    assert_int_equal(tracer_open(&tracer, mounted, &error), 0);
+}
+
+static void a_new_worker_keeps_the_totals_and_counts_nothing_twice(void **unused)
 {
     (void)unused;
     need_tracer();
     pid_t child = start_sleeper();
-    uint64_t started_ns = tracer_started_ns(), waits = own_wait_count();
-    struct bpf_prog_info old = {0}, new = {0};
-    uint32_t size = sizeof(old);
-    assert_int_equal(bpf_obj_get_info_by_fd(programs.settle, &old, &size), 0);
-    tracer_close();
-
-    /* As if the programs in the kernel were another release's. */
-    uint64_t *inventory = keep_region("bpf_inventory", 1, 2 * sizeof(uint64_t), NULL);
-    inventory[1]++;
-    munmap(inventory, 2 * sizeof(uint64_t));
-    struct error error;
-    assert_int_equal(tracer_open(&hierarchies, &error), 0);
-
-    assert_int_equal(bpf_obj_get_info_by_fd(programs.settle, &new, &size), 0);
-    assert_int_not_equal(new.id, old.id);
-    assert_int_equal(tracer_started_ns(), started_ns);
+    uint64_t started_ns = tracer_started_ns(tracer), waits = own_wait_count();
+    uint32_t program = settle_program_id();
+    reopen(&hierarchies);
+    assert_int_equal(settle_program_id(), program);
+    assert_int_equal(tracer_started_ns(tracer), started_ns);
     assert_true(own_wait_count() >= waits);
     kill(child, SIGKILL);
     reap(child);
 }
 
+static void other_hierarchies_start_the_tracer_afresh(void **unused)
+{
+    (void)unused;
+    need_tracer();
+    struct hierarchies others = hierarchies;
+    others.items[0].id += 1000;
+    uint64_t started_ns = tracer_started_ns(tracer);
+    reopen(&others);
+    assert_true(tracer_started_ns(tracer) > started_ns);
+    reopen(&hierarchies);
+    assert_int_not_equal(tracer_find(tracer, POOL_THREADS, gettid()), 0);
+}
+
 static struct traced_thread *record_of(pid_t tid)
 {
-    return census_thread(tracer_find_thread(tid));
+    return slot_record(tracer, POOL_THREADS, tracer_find(tracer, POOL_THREADS, tid));
 }
 
 static uint32_t state_of(pid_t tid)
@@ -256,23 +271,29 @@ static void a_missed_switch_does_not_turn_running_into_waiting(void **unused)
         put_right += state_of(gettid()) == STATE_RUNNING;
     }
     assert_true(put_right >= 4);
-    struct tracer_state state;
-    tracer_read_state(&state);
-    assert_true(state.late_events >= 40);
+    usleep(1000); /* a last turn that met no tick is put right by this switch */
+    struct tracer_usage usage;
+    tracer_read_usage(tracer, &usage);
+    assert_true(usage.late_events >= 45);
 }
 
-/* Makes it look as if this thread had waited so long after a sleep, and neither end was seen. */
-static void miss_own_wait(uint64_t wait_ns)
+/*
+ * Makes it look as if this thread had waited so long after a poll that timed out, and neither end
+ * was seen, nor the timer. A poll of nothing is a plain sleep.
+ */
+static void miss_own_wait(struct pollfd *silent, uint64_t wait_ns)
 {
+    uint32_t state = silent ? STATE_POLLING : STATE_SLEEP;
     struct traced_thread *thread = record_of(gettid());
     for (bool missed = false; !missed;) {
-        usleep(2 * wait_ns / NS_PER_US);
+        assert_int_equal(poll(silent, silent ? 1 : 0, (int)(2 * wait_ns / NS_PER_MS)), 0);
+        thread->wakeup = WAKEUP_PLAIN;
         u64 mark = MARK(MARK_NS(PEEK(thread->mark)), STATE_RUNNING);
         struct schedstat kernel;
         assert_int_equal(schedstat_read(gettid(), &kernel), 0);
         thread->delayed_ns = kernel.waited_ns + 1 - wait_ns;
         missed = __atomic_compare_exchange_n(&thread->mark, &mark,
-                                             MARK(MARK_NS(mark) - 2 * wait_ns, STATE_SLEEP), false,
+                                             MARK(MARK_NS(mark) - 2 * wait_ns, state), false,
                                              __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     }
     __atomic_fetch_sub(&thread->state_ns[STATE_SLEEP], 2 * wait_ns, __ATOMIC_SEQ_CST);
@@ -282,17 +303,41 @@ static void a_wait_with_both_ends_missed_is_counted(void **unused)
 {
     (void)unused;
     need_tracer();
-    const u64 *waited_ns = &census_process(record_of(gettid())->process)->tally.waited_ns;
+    struct traced_process *own = slot_record(tracer, POOL_PROCESSES, record_of(gettid())->process);
+    const u64 *waited_ns = &own->counters.waited_ns;
     struct schedstat before, after;
     assert_int_equal(schedstat_read(gettid(), &before), 0);
     uint64_t before_ns = PEEK(*waited_ns);
     for (int turn = 0; turn < 20; turn++)
-        miss_own_wait(5 * NS_PER_MS);
+        miss_own_wait(NULL, 5 * NS_PER_MS);
     usleep(1000);
     uint64_t counted_ns = PEEK(*waited_ns) - before_ns;
     assert_int_equal(schedstat_read(gettid(), &after), 0);
     assert_in_range(counted_ns, 90 * NS_PER_MS,
                     after.waited_ns - before.waited_ns + 120 * NS_PER_MS);
+}
+
+static void a_missed_timeout_is_not_blamed_on_a_silent_pipe(void **unused)
+{
+    (void)unused;
+    need_tracer();
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    struct pollfd silent = {ends[0], POLLIN, 0};
+    const struct traced_thread *thread = record_of(gettid());
+    do /* the kernel may really withhold the first */
+        assert_int_equal(poll(&silent, 1, 1), 0);
+    while (PEEK(thread->wakeup) != WAKEUP_TIMER);
+
+    uint64_t pipe_ns = PEEK(thread->state_ns[STATE_PIPE]);
+    uint64_t sleep_ns = PEEK(thread->state_ns[STATE_SLEEP]);
+    for (int turn = 0; turn < 20; turn++)
+        miss_own_wait(&silent, 5 * NS_PER_MS);
+    usleep(1000);
+    assert_int_equal(PEEK(thread->state_ns[STATE_PIPE]), pipe_ns);
+    assert_true(PEEK(thread->state_ns[STATE_SLEEP]) - sleep_ns >= 50 * NS_PER_MS);
+    close(ends[0]);
+    close(ends[1]);
 }
 
 /* Waits until the child has read all that it was sent, and is blocked again. */
@@ -344,12 +389,13 @@ static void a_missed_wakeup_does_not_turn_waiting_into_sleep(void **unused)
 /* Takes every free slot, again after each try, since other processes end and return theirs. */
 static pid_t start_untraced_sleeper(uint32_t *taken)
 {
-    __atomic_store_n(&programs.control->used[POOL_THREADS], THREAD_SLOTS, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&tracer->control->used[POOL_THREADS], THREAD_SLOTS, __ATOMIC_SEQ_CST);
     for (;;) {
-        while (bpf_map_lookup_and_delete_elem(programs.maps[MAP_FREE_THREADS], NULL, taken) == 0)
+        while (bpf_map_lookup_and_delete_elem(loader_fd(&tracer->object, "free_threads"), NULL,
+                                              taken) == 0)
             continue;
         pid_t child = start_sleeper();
-        if (!tracer_find_thread(child))
+        if (!tracer_find(tracer, POOL_THREADS, child))
             return child;
         kill(child, SIGKILL);
         reap(child);
@@ -360,17 +406,17 @@ static void a_thread_with_no_room_is_counted_and_taken_in_later(void **unused)
 {
     (void)unused;
     need_tracer();
-    assert_false(tracer_has_overflowed());
-    uint32_t slot, used = census_last(POOL_THREADS);
+    assert_false(tracer_overflows(tracer));
+    uint32_t slot, used = tracer->arrays[POOL_THREADS].last;
     pid_t child = start_untraced_sleeper(&slot);
-    struct tracer_state state;
-    tracer_read_state(&state);
-    assert_true(state.dropped_threads > 0 && tracer_has_overflowed());
+    struct tracer_usage usage;
+    tracer_read_usage(tracer, &usage);
+    assert_true(usage.drops[DROP_THREADS] > 0 && tracer_overflows(tracer));
 
     for (slot = used + 1000; slot < THREAD_SLOTS; slot++)
-        bpf_map_update_elem(programs.maps[MAP_FREE_THREADS], NULL, &slot, BPF_ANY);
-    tracer_begin_window(boot_ns());
-    assert_int_not_equal(tracer_find_thread(child), 0);
+        bpf_map_update_elem(loader_fd(&tracer->object, "free_threads"), NULL, &slot, BPF_ANY);
+    tracer_begin_window(tracer, boot_ns());
+    assert_int_not_equal(tracer_find(tracer, POOL_THREADS, child), 0);
     kill(child, SIGKILL);
     reap(child);
 }
@@ -381,9 +427,11 @@ int main(void)
         cmocka_unit_test(a_process_ends_with_its_last_thread),
         cmocka_unit_test(a_tagged_threads_times_outlast_it),
         cmocka_unit_test(counts_go_on_past_32_bits),
-        cmocka_unit_test(an_upgrade_keeps_the_totals_and_counts_nothing_twice),
+        cmocka_unit_test(a_new_worker_keeps_the_totals_and_counts_nothing_twice),
+        cmocka_unit_test(other_hierarchies_start_the_tracer_afresh),
         cmocka_unit_test(a_missed_switch_does_not_turn_running_into_waiting),
         cmocka_unit_test(a_wait_with_both_ends_missed_is_counted),
+        cmocka_unit_test(a_missed_timeout_is_not_blamed_on_a_silent_pipe),
         cmocka_unit_test(a_missed_wakeup_does_not_turn_waiting_into_sleep),
         cmocka_unit_test(a_thread_with_no_room_is_counted_and_taken_in_later),
     };

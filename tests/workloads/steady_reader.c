@@ -1,6 +1,7 @@
 /*
- * steady_reader PROFILE PAUSE_US: reads a container's profile in several ways at once, until its
- * input ends, and checks every answer. It prints "ready", and at the end a row for each way.
+ * steady_reader PROFILE PAUSE_US [RESETS]: reads a container's profile in several ways at once,
+ * until its input ends, and checks every answer. It prints "ready", and at the end a row for each
+ * way. The traced totals may start afresh RESETS times, and `since` may move with them.
  */
 #include <dirent.h>
 #include <err.h>
@@ -26,6 +27,7 @@ struct reader {
     enum outcome (*read)(struct reader *reader);
     const char *file, *key;
     int fd, last_errno;
+    long resets_left;
     long long last;
     long counts[3];
     double longest_gap;
@@ -73,12 +75,31 @@ static long long number_after(const char *text, const char *key)
     return line && end > line + strlen(key) && *end == '\n' ? number : -1;
 }
 
+/* The first `info`, but for the value of `since`. */
+static bool differs_only_in_since(const char *text)
+{
+    const char *since = strstr(first_info, "\nsince ");
+    if (!since)
+        return false;
+    size_t before = (size_t)(since - first_info) + strlen("\nsince ");
+    return strncmp(text, first_info, before) == 0 &&
+           strcmp(strchrnul(text + before, '\n'), strchrnul(first_info + before, '\n')) == 0;
+}
+
 static enum outcome read_constant(struct reader *reader)
 {
     char text[4096];
     if (!read_file(reader->file, 64, text))
         return FAILED;
-    return strcmp(text, first_info) == 0 ? RIGHT : WRONG;
+    if (strcmp(text, first_info) == 0)
+        return RIGHT;
+    if (differs_only_in_since(text) && reader->resets_left-- > 0) {
+        memcpy(first_info, text, strlen(text) + 1);
+        return RIGHT;
+    }
+    if (!reader->counts[WRONG])
+        warnx("%s: after %s came: %s", reader->name, first_info, text);
+    return WRONG;
 }
 
 static enum outcome read_rising(struct reader *reader)
@@ -90,7 +111,7 @@ static enum outcome read_rising(struct reader *reader)
         return FAILED;
     long long before = reader->last;
     reader->last = number_after(text, reader->key);
-    if (reader->last >= before && reader->last >= 0)
+    if (reader->last >= 0 && (reader->last >= before || reader->resets_left-- > 0))
         return RIGHT;
     if (!reader->counts[WRONG])
         warnx("%s: after %lld came: %s", reader->name, before, text);
@@ -151,15 +172,17 @@ static int hold(const char *file)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3 || chdir(argv[1]) < 0 || !read_file("info", 512, first_info))
-        err(1, "usage: steady_reader PROFILE PAUSE_US");
+    if (argc < 3 || chdir(argv[1]) < 0 || !read_file("info", 512, first_info))
+        err(1, "usage: steady_reader PROFILE PAUSE_US [RESETS]");
+    long resets = argc > 3 ? strtol(argv[3], NULL, 10) : 0;
     snprintf(own_uptime, sizeof(own_uptime), "tasks/%d/uptime", getpid());
     struct reader readers[] = {
-        {"constant", read_constant, "info", .fd = -1},
+        {"constant", read_constant, "info", .fd = -1, .resets_left = resets},
         {"bytewise", read_rising, own_uptime, "", .fd = -1},
         {"held_cpu", read_rising, "cpu_stat", "usage_us ", .fd = hold("cpu_stat")},
-        {"held_waits", read_rising, "latency_stat", "total_count ", .fd = hold("latency_stat")},
-        {"wait_time", read_rising, "latency_stat", "total_us ", .fd = -1},
+        {"held_waits", read_rising, "latency_stat", "total_count ", .fd = hold("latency_stat"),
+         .resets_left = resets},
+        {"wait_time", read_rising, "latency_stat", "total_us ", .fd = -1, .resets_left = resets},
         {"listing", read_listing, .fd = hold(".")},
         {"control", read_nothing, .fd = -1},
     };

@@ -8,7 +8,6 @@
  */
 #include "fs/analysis/replay/family.h"
 
-#include <errno.h>
 #include <math.h>
 #include <string.h>
 

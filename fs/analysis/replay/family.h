@@ -1,7 +1,7 @@
 /* The replay of one parent's children. */
 #pragma once
 
-#include "profilefs/replay.h"
+#include "profilefs/analysis/replay_task.h"
 
 /* A stage: siblings from `first` to before `end`, with no moment at which none of them ran. */
 struct stage {

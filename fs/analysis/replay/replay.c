@@ -1,5 +1,6 @@
 /* Turns a process and its children into one task, and the topmost tasks into a prediction. */
-#include <errno.h>
+#include "profilefs/analysis/replay.h"
+
 #include <math.h>
 
 #include "fs/analysis/replay/family.h"
@@ -13,6 +14,12 @@ const char *const scenario_names[SCENARIO_COUNT] = {
     [WITHOUT_NETWORK] = "network",     [WITHOUT_QUEUE] = "queue",
     [WITHOUT_THROTTLED] = "throttled", [WITHOUT_MEMORY] = "memory",
     [WITHOUT_LOCK] = "lock",           [WITHOUT_STRAGGLERS] = "stragglers",
+};
+
+const unsigned scenario_states[SCENARIO_COUNT] = {
+    [WITHOUT_DISK] = STATE_BIT(DISK),     [WITHOUT_NETWORK] = STATE_BIT(NETWORK),
+    [WITHOUT_QUEUE] = QUEUE_STATES,       [WITHOUT_THROTTLED] = STATE_BIT(THROTTLED),
+    [WITHOUT_MEMORY] = STATE_BIT(MEMORY), [WITHOUT_LOCK] = STATE_BIT(LOCK),
 };
 
 /* A process's own time, on its own clock: threads that work side by side share each moment. */

@@ -1,12 +1,8 @@
 /* Finds the tasks that took much longer than their peers, and why. */
-#include <errno.h>
 #include <math.h>
 #include <string.h>
 
 #include "fs/analysis/replay/family.h"
-
-#define STRAGGLER_RATIO 1.5
-#define FEWEST_PEERS 3
 
 /* Among tasks of a few milliseconds, one time slice would make a straggler. */
 #define LEAST_EXCESS_MS 50

@@ -1,9 +1,8 @@
 /* Turns a draft into rules. What a rule names is compiled first, which is how cycles are found. */
-#include <errno.h>
 #include <string.h>
 
 #include "fs/analysis/rules/compiled.h"
-#include "probes/proc/scan.h"
+#include "profilefs/base/ini.h"
 
 #define SEVERITY_PREFIX "severity."
 #define SEPARATORS " \t,"
@@ -34,8 +33,8 @@ static int fail_at(struct build *build, struct origin origin, const char *key)
     if (build->blamed)
         return -EINVAL;
     build->blamed = true;
-    error_set(error, -EINVAL, "%s: %s", key, cause.text);
-    return blame(origin, error);
+    return error_set(error, -EINVAL, "%s:%d: %s: %s", origin.file->name, origin.line, key,
+                     cause.text);
 }
 
 #define REFUSE(build, ...) error_set((build)->compiler.error, -EINVAL, __VA_ARGS__)
@@ -99,7 +98,7 @@ static bool next_word(const char **text, char word[static RULE_NAME_SIZE])
 {
     *text += strspn(*text, SEPARATORS "\"'");
     size_t length = strcspn(*text, SEPARATORS "\"'");
-    span_copy(word, RULE_NAME_SIZE, (struct span){*text, length});
+    slice_copy(word, RULE_NAME_SIZE, (struct slice){*text, length});
     *text += length;
     return length > 0 && !strchr("#;", *word);
 }
@@ -113,16 +112,11 @@ static int take_only_word(struct build *build, const char *text, char word[stati
 
 static int parse_enabled(struct build *build, const char *text, bool *enabled)
 {
-    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
     char word[RULE_NAME_SIZE];
     if (take_only_word(build, text, word) < 0)
         return -EINVAL;
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        *enabled = i % 2;
-        if (strcasecmp(word, words[i]) == 0)
-            return 0;
-    }
-    return REFUSE(build, "expected yes or no, not '%s'", word);
+    *enabled = ini_flag(word) > 0;
+    return ini_flag(word) < 0 ? REFUSE(build, "expected yes or no, not '%s'", word) : 0;
 }
 
 static int parse_subjects(struct build *build, const char *text, uint32_t *kinds)
@@ -235,9 +229,11 @@ static int compile_rule(struct build *build, size_t index)
         if (text && (key == KEY_ENABLED ? parse_enabled(build, text, &enabled)
                                         : compile_key(build, key, text, rule)) < 0)
             return fail_at(build, draft->keys[key].origin, rule_key_names[key]);
-        rule->sources |= rule->nodes[key] ? rule->nodes[key]->sources : 0;
+        if (rule->nodes[key])
+            rule->sources = sources_union(rule->sources, rule->nodes[key]->sources);
     }
-    rule->sources |= rule->nodes[KEY_MIN_AGE] ? SOURCE_UPTIME : 0;
+    if (rule->nodes[KEY_MIN_AGE])
+        sources_add(&rule->sources, SOURCE_UPTIME);
     rule->kinds = enabled ? rule->kinds : 0;
     build->value = outer_value;
     build->rule_progress[index] = DONE;

@@ -1,19 +1,12 @@
-/*
- * Reads rule files. inih cuts lines at 200 bytes and takes an indented one for a continuation, so
- * it is handed trimmed lines, and values are taken from the whole of each.
- */
 #include "fs/analysis/rules/draft.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <ini.h>
 #include <string.h>
 
 #include "fs/analysis/rules/variables.h"
-#include "probes/proc/scan.h"
+#include "profilefs/base/ini.h"
 
 #define DEFINITIONS_SECTION "define"
-#define NO_BREAK_SPACE "\xC2\xA0"
 
 const char *const rule_key_names[KEY_COUNT] = {
     "enabled", "subjects", "parent",   "min_age", "when",    "value",
@@ -22,70 +15,15 @@ const char *const rule_key_names[KEY_COUNT] = {
 
 struct reading {
     struct draft *draft;
-    struct span rest;
-    struct buffer line; /* with its continuations */
-    int lines_read;
-    struct origin origin, section_origin;
-    bool failed;
+    const struct rule_file *file;
+    const struct ini_entry *entry;
     struct error *error;
 };
-
-int blame(struct origin origin, struct error *error)
-{
-    struct error cause = *error;
-    return error_set(error, -EINVAL, "%s:%d: %s", origin.file->name, origin.line, cause.text);
-}
-
-static struct span trim(struct span text)
-{
-    while (span_drop_prefix(&text, " ") || span_drop_prefix(&text, "\t") ||
-           span_drop_prefix(&text, "\xEF\xBB\xBF") || span_drop_prefix(&text, NO_BREAK_SPACE) ||
-           span_drop_suffix(&text, " ") || span_drop_suffix(&text, "\t") ||
-           span_drop_suffix(&text, NO_BREAK_SPACE))
-        continue;
-    return text;
-}
-
-static struct span take_line(struct reading *reading)
-{
-    struct span *rest = &reading->rest, line = {rest->bytes, 0};
-    while (line.length < rest->length && !strchr("\r\n", line.bytes[line.length]))
-        line.length++;
-    *rest = (struct span){line.bytes + line.length, rest->length - line.length};
-    span_drop_prefix(rest, "\r");
-    span_drop_prefix(rest, "\n");
-    reading->lines_read++;
-    return trim(line);
-}
-
-static char *next_line(char *out, int size, void *context)
-{
-    struct reading *reading = context;
-    if (reading->rest.length == 0 || reading->failed)
-        return NULL;
-    struct span part = take_line(reading);
-    bool comment = part.length > 0 && strchr("#;", *part.bytes);
-    reading->origin.line = reading->lines_read;
-    if (part.length > 0 && *part.bytes == '[')
-        reading->section_origin = reading->origin;
-
-    reading->line.length = 0;
-    for (; !comment && span_drop_suffix(&part, "\\"); part = take_line(reading)) {
-        part = trim(part);
-        buffer_append(&reading->line, part.bytes, part.length);
-        buffer_puts(&reading->line, " ");
-    }
-    buffer_append(&reading->line, part.bytes, part.length);
-    if (reading->line.failed)
-        return NULL;
-    snprintf(out, (size_t)size, "%.*s\n", size - 3, reading->line.data);
-    return out;
-}
 
 /* In lower case. False unless it is letters, digits and underscores, and starts with a letter. */
 static bool take_name(const char *text, char name[static RULE_NAME_SIZE])
 {
-    if (!span_copy(name, RULE_NAME_SIZE, trim(span_of(text))) || !isalpha((unsigned char)*name))
+    if (!slice_copy(name, RULE_NAME_SIZE, slice_of(text)) || !isalpha((unsigned char)*name))
         return false;
     for (; isalnum((unsigned char)*name) || *name == '_'; name++)
         *name = (char)tolower((unsigned char)*name);
@@ -118,11 +56,11 @@ struct draft_definition *draft_find_definition(const struct draft *draft, const 
 }
 
 /* Text that was pasted from a web page or a word processor may have no-break spaces. */
-static char *copy_with_plain_spaces(struct span text)
+static char *copy_with_plain_spaces(struct slice text)
 {
     char *copy = malloc(text.length + 1), *out = copy;
     while (copy && text.length > 0) {
-        if (span_drop_prefix(&text, NO_BREAK_SPACE)) {
+        if (slice_drop_prefix(&text, NO_BREAK_SPACE)) {
             *out++ = ' ';
         } else {
             *out++ = *text.bytes++;
@@ -137,14 +75,13 @@ static char *copy_with_plain_spaces(struct span text)
 /* An empty value takes back what an earlier file gave. */
 static int set_statement(struct reading *reading, const char *key, struct statement *statement)
 {
-    if (statement->origin.file == reading->origin.file)
+    if (statement->origin.file == reading->file)
         return error_set(reading->error, -EINVAL, "'%s' was already given on line %d", key,
                          statement->origin.line);
-    const char *line = reading->line.data;
-    struct span value = trim(span_of(line + strcspn(line, "=:") + 1));
+    struct slice value = slice_of(reading->entry->value);
     free(statement->text);
-    *statement =
-        (struct statement){value.length ? copy_with_plain_spaces(value) : NULL, reading->origin};
+    *statement = (struct statement){value.length ? copy_with_plain_spaces(value) : NULL,
+                                    {reading->file, reading->entry->line}};
     return value.length && !statement->text ? error_set(reading->error, -ENOMEM, "out of memory")
                                             : 0;
 }
@@ -171,7 +108,7 @@ static int define(struct reading *reading, const char *key)
 static int find_key(const char *text)
 {
     char name[RULE_NAME_SIZE];
-    SPAN_COPY(name, trim(span_of(text)));
+    TEXT_COPY(name, text);
     for (char *at = name; (at = strchr(at, '-'));)
         *at = '_';
     for (int key = 0; key < KEY_COUNT; key++) {
@@ -187,7 +124,7 @@ static int set_key(struct reading *reading, const char *name, const char *key_te
     struct draft_rule *rule = draft_find_rule(draft, name);
     if (!rule && draft->rules.count < RULES_MAX && (rule = LIST_ADD(&draft->rules))) {
         TEXT_COPY(rule->name, name);
-        rule->origin = reading->section_origin;
+        rule->origin = (struct origin){reading->file, reading->entry->section_line};
     }
     if (!rule)
         return error_set(reading->error, -EINVAL, "more than %d rules", RULES_MAX);
@@ -199,67 +136,37 @@ static int set_key(struct reading *reading, const char *name, const char *key_te
     int result = set_statement(reading, rule_key_names[key], &rule->keys[key]);
     struct statement *opposite = &rule->keys[key == KEY_ABOVE ? KEY_BELOW : KEY_ABOVE];
     if ((key == KEY_ABOVE || key == KEY_BELOW) && rule->keys[key].text &&
-        opposite->origin.file != reading->origin.file) {
+        opposite->origin.file != reading->file) {
         free(opposite->text);
         opposite->text = NULL;
     }
     return result;
 }
 
-static int apply_line(struct reading *reading, const char *section, const char *key)
+static int apply_line(struct ini_entry *entry, void *context, struct error *error)
 {
-    char name[RULE_NAME_SIZE];
-    if (!reading->section_origin.file)
-        return error_set(reading->error, -EINVAL, "'%s' comes before any [rule]", key);
-    if (!take_name(section, name) || strcmp(name, "ok") == 0) {
-        reading->origin = reading->section_origin;
-        return strcmp(name, "ok") == 0
-                   ? error_set(reading->error, -EINVAL, "'ok' is shown when no rule holds")
-                   : refuse_name(reading, section);
-    }
-    return strcmp(name, DEFINITIONS_SECTION) == 0 ? define(reading, key)
-                                                  : set_key(reading, name, key);
-}
-
-static int take_pair(void *context, const char *section, const char *key, const char *cut_value)
-{
-    (void)cut_value;
     struct reading *reading = context;
-    reading->failed = apply_line(reading, section, key) < 0;
-    return 1;
-}
-
-/* inih counts a line and its continuations as one. */
-static int physical_line(const struct rule_file *file, int logical)
-{
-    struct reading reading = {.rest = {file->bytes, file->length}};
-    char ignored[8];
-    while (logical-- > 0)
-        next_line(ignored, sizeof(ignored), &reading);
-    buffer_free(&reading.line);
-    return reading.origin.line;
+    reading->entry = entry;
+    reading->error = error;
+    char name[RULE_NAME_SIZE];
+    if (!entry->section_line)
+        return error_set(error, -EINVAL, "'%s' comes before any [rule]", entry->key);
+    if (!take_name(entry->section, name) || strcmp(name, "ok") == 0) {
+        entry->line = entry->section_line;
+        return strcmp(name, "ok") == 0
+                   ? error_set(error, -EINVAL, "'ok' is shown when no rule holds")
+                   : refuse_name(reading, entry->section);
+    }
+    return strcmp(name, DEFINITIONS_SECTION) == 0 ? define(reading, entry->key)
+                                                  : set_key(reading, name, entry->key);
 }
 
 int draft_add_file(struct draft *draft, const struct rule_file *file, struct error *error)
 {
-    if (file->length == 0)
-        return 0;
-    if (memchr(file->bytes, '\0', file->length))
-        return error_set(error, -EINVAL, "%s: holds NUL bytes, as UTF-16 does; save it as UTF-8",
-                         file->name);
-
-    struct reading reading = {
-        .draft = draft, .rest = {file->bytes, file->length}, .origin.file = file, .error = error};
-    int malformed = ini_parse_stream(next_line, &reading, take_pair, &reading);
-    bool exhausted = reading.line.failed || malformed < 0;
-    buffer_free(&reading.line);
-    if (exhausted)
-        return error_set(error, -ENOMEM, "%s: out of memory", file->name);
-    if (malformed) {
-        reading.origin.line = physical_line(file, malformed);
-        error_set(error, -EINVAL, "expected '[rule]' or 'key = value'; a '\\' continues a line");
-    }
-    return malformed || reading.failed ? blame(reading.origin, error) : 0;
+    static const struct ini_syntax syntax = {
+        true, "expected '[rule]' or 'key = value'; a '\\' continues a line", apply_line};
+    return ini_read(&syntax, file->name, (struct slice){file->bytes, file->length},
+                    &(struct reading){.draft = draft, .file = file}, error);
 }
 
 void draft_free(struct draft *draft)

@@ -1,7 +1,7 @@
 /* What the rule files say, merged but not yet understood. */
 #pragma once
 
-#include "fs/analysis/rules/rules.h"
+#include "profilefs/analysis/rules.h"
 
 #define RULES_MAX 256
 #define DEFINITIONS_MAX 1024
@@ -57,6 +57,3 @@ void draft_free(struct draft *draft);
 /* Letter case does not matter. NULL if there is none. */
 struct draft_rule *draft_find_rule(const struct draft *draft, const char *name);
 struct draft_definition *draft_find_definition(const struct draft *draft, const char *name);
-
-/* Puts "FILE:LINE: " before the error's text, and gives -EINVAL. */
-int blame(struct origin origin, struct error *error);

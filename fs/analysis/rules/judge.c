@@ -1,5 +1,4 @@
 /* Applies rules to a profile. */
-#include <errno.h>
 #include <string.h>
 
 #include "fs/analysis/rules/compiled.h"
@@ -44,7 +43,7 @@ static bool is_old_enough(struct trial *trial, const struct rule *rule)
     if (least_ms <= 0)
         return true;
     if (evidence->require)
-        evidence->require(SOURCE_UPTIME, evidence->context);
+        evidence->require(SOURCES(SOURCE_UPTIME), evidence->context);
     return evidence->profile->figures.of[FIGURE_UPTIME] >= least_ms;
 }
 
@@ -134,8 +133,10 @@ size_t rules_count(const struct rules *rules)
 
 source_set rules_sources(const struct rules *rules, enum subject_kind kind)
 {
-    source_set sources = 0;
-    for (size_t i = 0; i < rules->count; i++)
-        sources |= rules->items[i].kinds & 1U << kind ? rules->items[i].sources : 0;
+    source_set sources = {0};
+    for (size_t i = 0; i < rules->count; i++) {
+        if (rules->items[i].kinds & 1U << kind)
+            sources = sources_union(sources, rules->items[i].sources);
+    }
     return sources;
 }

@@ -1,5 +1,4 @@
 /* Messages: text with {EXPRESSION}s in it, and {?parts that are left out if one is unknown}. */
-#include <errno.h>
 #include <string.h>
 
 #include "fs/analysis/rules/expression.h"

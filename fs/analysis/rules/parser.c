@@ -1,6 +1,5 @@
 /* Compiles an expression, and checks that numbers and text are not mixed up. */
 #include <ctype.h>
-#include <errno.h>
 #include <string.h>
 
 #include "fs/analysis/rules/expression.h"
@@ -83,7 +82,7 @@ struct node *compile_node(struct compiler *compiler, enum operation operation,
     *node = (struct node){compiler->pool, operation, {first, second, third}, .cost = 1};
     compiler->pool = node;
     for (size_t i = 0; i < COUNT_OF(node->operands) && node->operands[i]; i++) {
-        node->sources |= node->operands[i]->sources;
+        node->sources = sources_union(node->sources, node->operands[i]->sources);
         node->cost += node->operands[i]->cost;
     }
     return node->cost <= COST_MAX ? node : FAIL(compiler, "more than %d terms", COST_MAX);

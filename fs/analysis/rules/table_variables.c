@@ -1,14 +1,10 @@
 /* What rules can learn from a profile's tables. A table that was not measured gives unknown. */
-#include <errno.h>
 #include <string.h>
 
 #include "fs/analysis/rules/variables.h"
-#include "probes/proc/scan.h"
+#include "profilefs/base/scan.h"
 
 #define RECENT_RUNS_SECONDS 600
-#define WHATIF_ROWS "none,disk,network,queue,throttled,memory,lock,stragglers"
-#define QUANTILE_ROWS                                                                              \
-    "latency,queue_size,memory_mb,cpu_percent,uptime,cpu_time_ms,queue_ms,disk_ms,network_ms"
 
 #define READER(name)                                                                               \
     static struct value name(const struct variable *variable, const struct evidence *evidence)
@@ -22,43 +18,31 @@ static struct value read_cell(const struct variable *variable, const void *row)
     return variable->is_text ? text_value(cell) : number_value(*(const double *)cell);
 }
 
-READER(read_neighbor)
+READER(read_top_row)
 {
-    const neighbor_rows *rows = &evidence->profile->neighbors;
-    return read_cell(variable, rows->count ? rows->items : NULL);
-}
-
-READER(read_straggler)
-{
-    const struct straggler_row *longest = NULL;
-    LIST_EACH(row, &evidence->profile->stragglers) {
-        if (!longest || row->duration_ms > longest->duration_ms)
-            longest = row;
+    const struct table *table = variable->table;
+    const struct column *rank = column_with_role(table, RANKS);
+    const char *top = NULL;
+    ROW_EACH(row, table, profile_rows(evidence->profile, table)) {
+        if (!top || cell_number(rank, row) > cell_number(rank, top))
+            top = row;
     }
-    return read_cell(variable, longest);
+    return read_cell(variable, top);
 }
 
-READER(read_straggler_count)
+READER(read_row_count)
 {
-    (void)variable;
     const struct profile *profile = evidence->profile;
-    return number_value(profile->tables & TABLE_STRAGGLERS ? (double)profile->stragglers.count
-                                                           : UNMEASURED);
+    double count = (double)profile_rows(profile, variable->table)->count;
+    return number_value(profile->measured[variable->table->id] ? count : UNMEASURED);
 }
 
-READER(read_whatif)
+READER(read_named_row)
 {
-    LIST_EACH(row, &evidence->profile->whatif) {
-        if (strcmp(row->without, variable->key) == 0)
-            return read_cell(variable, row);
-    }
-    return number_value(UNMEASURED);
-}
-
-READER(read_quantile)
-{
-    LIST_EACH(row, &evidence->profile->quantiles) {
-        if (strcmp(row->metric, variable->key) == 0)
+    const struct table *table = variable->table;
+    const struct column *key = column_with_role(table, IDENTIFIES);
+    ROW_EACH(row, table, profile_rows(evidence->profile, table)) {
+        if (strcmp(row + key->offset, variable->key) == 0)
             return read_cell(variable, row);
     }
     return number_value(UNMEASURED);
@@ -70,10 +54,9 @@ static double timer_figure(const struct counter_row *timer, const char *key)
         return timer->value;
     if (strcmp(key, "sum_ms") == 0)
         return timer->sum_ms;
-    bool median = strcmp(key, "p50_ms") == 0;
-    if (!timer->times || (!median && strcmp(key, "p99_ms") != 0))
-        return UNMEASURED;
-    return histogram_quantile_ns(timer->times, median ? 0.5 : 0.99) / NS_PER_MS;
+    if (strcmp(key, "p50_ms") == 0)
+        return timer_quantile_ms(timer, 0.5);
+    return strcmp(key, "p99_ms") == 0 ? timer_quantile_ms(timer, 0.99) : UNMEASURED;
 }
 
 READER(read_counter)
@@ -99,7 +82,6 @@ static bool is_failure(const char *reason)
 
 struct recent_runs {
     double count, failures;
-    char reason[16];
 };
 
 /* Of text, only what lives in the profile may be returned. */
@@ -117,7 +99,7 @@ READER(read_recent_runs)
     }
     if (variable->is_text)
         return text_value(latest ? latest->reason : NULL);
-    return read_cell(variable, evidence->profile->tables & TABLE_RUNS ? &runs : NULL);
+    return read_cell(variable, evidence->profile->measured[TABLE_RUNS] ? &runs : NULL);
 }
 
 struct node_loads {
@@ -169,96 +151,74 @@ READER(read_node_loads)
     struct node_loads loads = add_up_nodes(&evidence->profile->members);
     if (variable->is_text)
         return text_value(loads.idlest);
-    return read_cell(variable, evidence->profile->tables & TABLE_MEMBERS ? &loads : NULL);
+    return read_cell(variable, evidence->profile->measured[TABLE_MEMBERS] ? &loads : NULL);
 }
 
-#define NUMBER(read, source, row, column)                                                          \
-    {                                                                                              \
-        read, source, false, offsetof(struct row, column), NULL                                    \
-    }
-#define WORDS(read, source, row, column)                                                           \
-    {                                                                                              \
-        read, source, true, offsetof(struct row, column), NULL                                     \
-    }
-#define DECILE(n) NUMBER(read_quantile, SOURCE_MEMBERS, quantile_row, deciles[n])
-
-/* A star stands for the key of a row. */
+/* Those that are worked out from a whole table. */
 static const struct {
-    const char *pattern;
-    struct variable variable;
-} names[] = {
-    {"neighbors.name", WORDS(read_neighbor, SOURCE_NEIGHBORS, neighbor_row, name)},
-    {"neighbors.percent", NUMBER(read_neighbor, SOURCE_NEIGHBORS, neighbor_row, percent)},
-    {"neighbors.delay_ms", NUMBER(read_neighbor, SOURCE_NEIGHBORS, neighbor_row, delay_ms)},
-
-    {"stragglers.count", {.read = read_straggler_count, .sources = SOURCE_REPLAY}},
-    {"stragglers.duration_ms", NUMBER(read_straggler, SOURCE_REPLAY, straggler_row, duration_ms)},
-    {"stragglers.times_median", NUMBER(read_straggler, SOURCE_REPLAY, straggler_row, times_median)},
-    {"stragglers.cause", WORDS(read_straggler, SOURCE_REPLAY, straggler_row, cause)},
-    {"stragglers.command", WORDS(read_straggler, SOURCE_REPLAY, straggler_row, command)},
-    {"stragglers.node", WORDS(read_straggler, SOURCE_REPLAY, straggler_row, node)},
-
-    {"whatif.*.predicted_ms", NUMBER(read_whatif, SOURCE_REPLAY, whatif_row, predicted_ms)},
-    {"whatif.*.speedup", NUMBER(read_whatif, SOURCE_REPLAY, whatif_row, speedup)},
-
-    {"restart_history.recent",
-     NUMBER(read_recent_runs, SOURCE_RESTART_HISTORY, recent_runs, count)},
-    {"restart_history.recent_failures",
-     NUMBER(read_recent_runs, SOURCE_RESTART_HISTORY, recent_runs, failures)},
-    {"restart_history.reason",
-     WORDS(read_recent_runs, SOURCE_RESTART_HISTORY, recent_runs, reason)},
-
-    {"members.nodes", NUMBER(read_node_loads, SOURCE_MEMBERS, node_loads, nodes)},
-    {"members.idlest_node", WORDS(read_node_loads, SOURCE_MEMBERS, node_loads, idlest)},
-    {"members.idlest_cpu_percent",
-     NUMBER(read_node_loads, SOURCE_MEMBERS, node_loads, idlest_percent)},
-    {"members.busiest_cpu_percent",
-     NUMBER(read_node_loads, SOURCE_MEMBERS, node_loads, busiest_percent)},
-
-    {"quantiles.*.count", NUMBER(read_quantile, SOURCE_MEMBERS, quantile_row, count)},
-    {"quantiles.*.mean", NUMBER(read_quantile, SOURCE_MEMBERS, quantile_row, mean)},
-    {"quantiles.*.min", DECILE(0)},
-    {"quantiles.*.p10", DECILE(1)},
-    {"quantiles.*.p20", DECILE(2)},
-    {"quantiles.*.p30", DECILE(3)},
-    {"quantiles.*.p40", DECILE(4)},
-    {"quantiles.*.p50", DECILE(5)},
-    {"quantiles.*.p60", DECILE(6)},
-    {"quantiles.*.p70", DECILE(7)},
-    {"quantiles.*.p80", DECILE(8)},
-    {"quantiles.*.p90", DECILE(9)},
-    {"quantiles.*.max", DECILE(10)},
-
-    {"counters.*", {.read = read_counter, .sources = SOURCE_COUNTERS}},
+    const char *name;
+    struct value (*read)(const struct variable *variable, const struct evidence *evidence);
+    enum source source;
+    bool is_text;
+    size_t index;
+} derived[] = {
+    {"restart_history.recent", read_recent_runs, SOURCE_RESTART_HISTORY,
+     .index = offsetof(struct recent_runs, count)},
+    {"restart_history.recent_failures", read_recent_runs, SOURCE_RESTART_HISTORY,
+     .index = offsetof(struct recent_runs, failures)},
+    {"restart_history.reason", read_recent_runs, SOURCE_RESTART_HISTORY, .is_text = true},
+    {"members.nodes", read_node_loads, SOURCE_MEMBERS, .index = offsetof(struct node_loads, nodes)},
+    {"members.idlest_node", read_node_loads, SOURCE_MEMBERS, .is_text = true},
+    {"members.idlest_cpu_percent", read_node_loads, SOURCE_MEMBERS,
+     .index = offsetof(struct node_loads, idlest_percent)},
+    {"members.busiest_cpu_percent", read_node_loads, SOURCE_MEMBERS,
+     .index = offsetof(struct node_loads, busiest_percent)},
 };
 
-/* An application names its own counters; in other tables a misspelt row is caught. */
-static bool may_have_row(const struct variable *variable, const char *key, size_t length)
+/* `name` is what follows "TABLE.". An application names its counters; other keys are checked. */
+static int find_in_table(const struct table *table, const char *name, struct variable *variable)
 {
-    char row[32];
-    span_copy(row, sizeof(row), (struct span){key, length});
-    if (variable->read == read_whatif)
-        return span_lists(span_of(WHATIF_ROWS), row);
-    return variable->read != read_quantile || span_lists(span_of(QUANTILE_ROWS), row);
+    *variable = (struct variable){.sources = SOURCES(table->source), .table = table};
+    if (table->id == TABLE_COUNTERS && *name) {
+        variable->read = read_counter;
+        return (variable->key = strdup(name)) ? 0 : -ENOMEM;
+    }
+    bool ranked = column_with_role(table, RANKS);
+    if (ranked && strcmp(name, "count") == 0) {
+        variable->read = read_row_count;
+        return 0;
+    }
+
+    const char *dot = strchr(name, '.');
+    const struct column *column = column_named(table, dot ? dot + 1 : name);
+    if (!column || (column->type > TYPE_LIMIT && column->type < TYPE_TEXT))
+        return -ENOENT;
+    variable->index = column->offset;
+    variable->is_text = column->type >= TYPE_TEXT;
+    variable->read = dot ? read_named_row : read_top_row;
+    if (!dot)
+        return ranked ? 0 : -ENOENT;
+
+    char key[NAME_SIZE];
+    SLICE_COPY(key, ((struct slice){name, (size_t)(dot - name)}));
+    if (!table->keys || !slice_lists(slice_of(table->keys), key))
+        return -ENOENT;
+    return (variable->key = strdup(key)) ? 0 : -ENOMEM;
 }
 
 int variable_find_in_tables(const char *name, struct variable *variable)
 {
-    size_t length = strlen(name);
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *pattern = names[i].pattern, *star = strchr(pattern, '*');
-        if (!star && strcmp(name, pattern) == 0) {
-            *variable = names[i].variable;
-            return 0;
-        }
-        size_t before = star ? (size_t)(star - pattern) : 0, after = star ? strlen(star + 1) : 0;
-        if (star && length > before + after && strncmp(name, pattern, before) == 0 &&
-            strcmp(name + length - after, star + 1) == 0 &&
-            may_have_row(&names[i].variable, name + before, length - before - after)) {
-            *variable = names[i].variable;
-            variable->key = strndup(name + before, length - before - after);
-            return variable->key ? 0 : -ENOMEM;
-        }
+    for (size_t i = 0; i < COUNT_OF(derived); i++) {
+        if (strcmp(name, derived[i].name) != 0)
+            continue;
+        *variable = (struct variable){derived[i].read, SOURCES(derived[i].source),
+                                      derived[i].is_text, .index = derived[i].index};
+        return 0;
+    }
+    TABLE_EACH(table) {
+        size_t length = strlen(table->name);
+        if (strncmp(name, table->name, length) == 0 && name[length] == '.')
+            return find_in_table(table, name + length + 1, variable);
     }
     return -ENOENT;
 }

@@ -1,7 +1,6 @@
 /* Figures, texts and blocked time, by name. */
 #include "fs/analysis/rules/variables.h"
 
-#include <errno.h>
 #include <string.h>
 
 const char *subject_word(enum subject_kind kind)
@@ -62,7 +61,7 @@ static double threads_in(const struct profile *profile, size_t state)
     const struct blocked_times *blocked = &profile->blocked;
     bool finished = is_finished(profile);
     double span_ms = finished ? traced_ms(&profile->figures) : blocked->window_ms;
-    if (!(profile->tables & TABLE_BLOCKED) || !(span_ms > 0))
+    if (!profile->measured[TABLE_BLOCKED] || !(span_ms > 0))
         return UNMEASURED;
     return (finished ? blocked->total_ms : blocked->recent_ms)[state] / span_ms;
 }
@@ -90,15 +89,16 @@ static struct value read_commonest(const struct variable *variable, const struct
 static struct value read_recent(const struct variable *variable, const struct evidence *evidence)
 {
     const struct profile *profile = evidence->profile;
-    return number_value(
-        profile->tables & TABLE_BLOCKED ? profile->blocked.recent_ms[variable->index] : UNMEASURED);
+    return number_value(profile->measured[TABLE_BLOCKED]
+                            ? profile->blocked.recent_ms[variable->index]
+                            : UNMEASURED);
 }
 
 static struct value read_total(const struct variable *variable, const struct evidence *evidence)
 {
     const struct profile *profile = evidence->profile;
-    return number_value(profile->tables & TABLE_BLOCKED ? profile->blocked.total_ms[variable->index]
-                                                        : UNMEASURED);
+    return number_value(
+        profile->measured[TABLE_BLOCKED] ? profile->blocked.total_ms[variable->index] : UNMEASURED);
 }
 
 static int find_blocked(const char *name, struct variable *variable)
@@ -108,7 +108,7 @@ static int find_blocked(const char *name, struct variable *variable)
         struct value (*read)(const struct variable *, const struct evidence *);
     } columns[] = {{"", read_threads}, {".recent_ms", read_recent}, {".total_ms", read_total}};
 
-    *variable = (struct variable){.sources = SOURCE_BLOCKED | SOURCE_INFO | SOURCE_UPTIME};
+    *variable = (struct variable){.sources = SOURCES(SOURCE_BLOCKED, SOURCE_INFO, SOURCE_UPTIME)};
     if (strcmp(name, "commonest") == 0) {
         variable->read = read_commonest;
         variable->is_text = true;
@@ -130,21 +130,18 @@ int variable_find(const char *name, struct variable *variable)
 {
     int figure = figure_find(name), text = text_find(name);
     if (figure >= 0) {
-        /* A rule never opens perf counters, which would hold its reader up. */
-        source_set source = figure_fields[figure].source;
         *variable =
-            (struct variable){.read = read_figure,
-                              .sources = source == SOURCE_PERF ? SOURCE_PERF_IF_OPEN : source,
+            (struct variable){read_figure, sources_at_once(SOURCES(figure_fields[figure].source)),
                               .index = (size_t)figure};
     } else if (text >= 0) {
-        *variable =
-            (struct variable){read_text, text_fields[text].source, true, (size_t)text, NULL};
+        *variable = (struct variable){read_text, SOURCES(text_fields[text].source), true,
+                                      .index = (size_t)text};
     } else if (strcmp(name, "window") == 0) {
         *variable = (struct variable){.read = read_window};
     } else if (strcmp(name, "subject") == 0) {
         *variable = (struct variable){.read = read_subject, .is_text = true};
     } else if (strcmp(name, "finished") == 0) {
-        *variable = (struct variable){.read = read_finished, .sources = SOURCE_INFO};
+        *variable = (struct variable){.read = read_finished, .sources = SOURCES(SOURCE_INFO)};
     } else if (strncmp(name, "blocked.", strlen("blocked.")) == 0) {
         return find_blocked(name + strlen("blocked."), variable);
     } else {

@@ -1,7 +1,7 @@
 /* The names that rules use for the contents of a profile. */
 #pragma once
 
-#include "fs/analysis/rules/rules.h"
+#include "profilefs/analysis/rules.h"
 
 /* What an expression gives: a number, where 0 is false, or text. Unknown is NAN or NULL. */
 struct value {
@@ -14,6 +14,7 @@ struct variable {
     source_set sources;
     bool is_text;
     size_t index;
+    const struct table *table;
     char *key; /* the row of a table that is looked up by name; owned */
 };
 

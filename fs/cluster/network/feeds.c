@@ -1,31 +1,30 @@
 /* The feeds' contents, and their readers' side. */
-#include "fs/cluster/network/feed.h"
+#include "fs/cluster/network/feeds.h"
 
-#include <errno.h>
 #include <string.h>
 
-#include "fs/cluster/network/streams.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 #define FEED_BYTES_MAX (160U << 20) /* for all of them together */
 #define LOOKUP_WAIT_NS (500 * NS_PER_MS)
 #define READ_WAIT_NS (1200 * NS_PER_MS)
 #define IN_USE_NS (2 * NS_PER_SECOND)
 
-pthread_mutex_t feeds_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_cond_t feeds_changed = PTHREAD_COND_INITIALIZER;
-struct feed feeds[FEEDS_MAX];
-static size_t bytes_held;
-
-uintptr_t feed_new_id(void)
+pthread_mutex_t *feeds_lock(struct feeds *feeds)
 {
-    static uintptr_t last;
-    return ++last;
+    return &feeds->lock;
 }
 
-static struct feed *find_feed(const struct topic *pattern)
+static struct topic pattern_below(const struct message_type *type, const char *name)
 {
-    for (struct feed *feed = feeds; feed < feeds + FEEDS_MAX; feed++) {
+    struct topic topic = topic_of(type->base, name);
+    memcpy(topic.text + strlen(topic.text), ".>", sizeof(".>"));
+    return topic;
+}
+
+static struct feed *find_feed(struct feeds *feeds, const struct topic *pattern)
+{
+    for (struct feed *feed = feeds->slots; feed < feeds->slots + FEEDS_MAX; feed++) {
         if (feed->type && strcmp(feed->pattern.text, pattern->text) == 0)
             return feed;
     }
@@ -40,59 +39,53 @@ struct feed_entry *feed_entry_of(const struct feed *feed, const char *subject)
     return entry;
 }
 
-static void drop_entry(struct feed *feed, struct feed_entry *entry)
+static void drop_entry(struct feeds *feeds, struct feed *feed, struct feed_entry *entry)
 {
     HASH_DEL(feed->entries, entry);
-    bytes_held -= entry->bytes;
+    feeds->bytes_held -= entry->bytes;
     message_free(feed->type, entry->value);
     free(entry);
 }
 
-void feed_drop_load(struct feed *feed)
-{
-    buffer_free(&feed->load.subjects);
-    feed->load = (struct load){0};
-}
-
-void feed_clear(struct feed *feed)
+void feed_clear(struct feeds *feeds, struct feed *feed)
 {
     while (feed->entries)
-        drop_entry(feed, feed->entries);
-    feed->type = NULL;
-    feed->id = 0;
-    feed_drop_load(feed);
+        drop_entry(feeds, feed, feed->entries);
+    buffer_free(&feed->load.subjects);
+    *feed = (struct feed){0};
 }
 
 /* Entries are in the order of their arrival, which is nearly that of their age. */
-void feed_expire(struct feed *feed)
+void feed_expire(struct feeds *feeds, struct feed *feed)
 {
     int64_t oldest_ns = (int64_t)(boot_ns() - stream_layouts[feed->type->stream].lifetime_ns);
     while (feed->entries && feed->entries->heard_ns < oldest_ns)
-        drop_entry(feed, feed->entries);
+        drop_entry(feeds, feed, feed->entries);
 }
 
-static struct feed *least_recently_used(void)
+static struct feed *least_recently_used(struct feeds *feeds)
 {
     struct feed *oldest = NULL;
-    for (struct feed *feed = feeds; feed < feeds + FEEDS_MAX; feed++) {
+    for (struct feed *feed = feeds->slots; feed < feeds->slots + FEEDS_MAX; feed++) {
         if (feed->type && (!oldest || feed->used_ns < oldest->used_ns))
             oldest = feed;
     }
     return oldest;
 }
 
-static bool make_room(const struct feed *needy, size_t bytes)
+static bool make_room(struct feeds *feeds, const struct feed *growing, size_t bytes)
 {
-    while (bytes_held + bytes > FEED_BYTES_MAX) {
-        struct feed *idle = least_recently_used();
-        if (!idle || idle == needy || boot_ns() - idle->used_ns < IN_USE_NS)
+    while (feeds->bytes_held + bytes > FEED_BYTES_MAX) {
+        struct feed *idle = least_recently_used(feeds);
+        if (!idle || idle == growing || boot_ns() - idle->used_ns < IN_USE_NS)
             return false;
-        feed_clear(idle);
+        feed_clear(feeds, idle);
     }
     return true;
 }
 
-void feed_put(struct feed *feed, const char *subject, int64_t heard_ns, void *value)
+void feed_put(struct feeds *feeds, struct feed *feed, const char *subject, int64_t heard_ns,
+              void *value)
 {
     const struct message_type *type = feed->type;
     struct feed_entry *entry = feed_entry_of(feed, subject);
@@ -105,62 +98,61 @@ void feed_put(struct feed *feed, const char *subject, int64_t heard_ns, void *va
         status_count("cluster_dropped_messages", 1);
     }
     if (entry)
-        drop_entry(feed, entry);
+        drop_entry(feeds, feed, entry);
 
     size_t length = strlen(subject), size = sizeof(*entry) + length + 1;
     size_t bytes = size + type->size + (type->owned_bytes ? type->owned_bytes(value) : 0);
-    entry = make_room(feed, bytes) ? malloc(size) : NULL;
-    if (!entry) {
-        feed->refused++;
-        status_count("cluster_dropped_messages", 1);
-        message_free(type, value);
+    entry = make_room(feeds, feed, bytes) ? malloc(size) : NULL;
+    if (entry) {
+        *entry = (struct feed_entry){.heard_ns = heard_ns, .value = value, .bytes = bytes};
+        memcpy(entry->subject, subject, length + 1);
+        HASH_ADD_KEYPTR(hh, feed->entries, entry->subject, (unsigned)length, entry);
+    }
+    if (entry && HASH_WAS_ADDED(entry)) {
+        feeds->bytes_held += bytes;
         return;
     }
-    *entry = (struct feed_entry){.heard_ns = heard_ns, .value = value, .bytes = bytes};
-    memcpy(entry->subject, subject, length + 1);
-    HASH_ADD_KEYPTR(hh, feed->entries, entry->subject, (unsigned)length, entry);
-    bytes_held += bytes;
+    feed->refused++;
+    status_count("cluster_dropped_messages", 1);
+    message_free(type, value);
+    free(entry);
 }
 
-static struct feed *open_feed(const struct message_type *type, const struct topic *pattern)
+static struct feed *open_feed(struct feeds *feeds, const struct message_type *type,
+                              const struct topic *pattern)
 {
-    struct feed *feed = feeds;
-    while (feed < feeds + FEEDS_MAX && feed->type)
+    struct feed *feed = feeds->slots;
+    while (feed < feeds->slots + FEEDS_MAX && feed->type)
         feed++;
-    if (feed == feeds + FEEDS_MAX) {
-        feed = least_recently_used();
-        feed_clear(feed);
+    if (feed == feeds->slots + FEEDS_MAX) {
+        feed = least_recently_used(feeds);
+        feed_clear(feeds, feed);
     }
-    *feed = (struct feed){type, *pattern, feed_new_id(), .created_ns = boot_ns()};
-    link_wake();
+    *feed = (struct feed){type, *pattern, ++feeds->last_id, .created_ns = boot_ns()};
+    waker_wake(&feeds->client->waker);
     return feed;
 }
 
-static bool is_connected(void)
+static enum feed_state use_pattern(struct feeds *feeds, const struct message_type *type,
+                                   const struct topic *pattern, enum feed_wait wait,
+                                   uint64_t began_ns)
 {
-    CLEANUP(link_release) struct session *session = link_session();
-    return session;
-}
-
-enum feed_state feed_use(const struct message_type *type, const struct topic *pattern,
-                         enum patience patience, uint64_t began_ns)
-{
-    if (!link_is_configured())
+    if (!feeds->client->options)
         return FEED_COMPLETE;
-    bool connected = is_connected();
+    CLEANUP(session_release) struct session *session = client_session(feeds->client);
 
-    LOCKED(&feeds_lock);
-    struct feed *feed = find_feed(pattern);
+    LOCKED(&feeds->lock);
+    struct feed *feed = find_feed(feeds, pattern);
     if (!feed)
-        feed = open_feed(type, pattern);
+        feed = open_feed(feeds, type, pattern);
     uint64_t now_ns = feed->used_ns = boot_ns();
-    uint64_t until_ns = patience == WAIT_FOR_READ     ? began_ns + READ_WAIT_NS
-                        : patience == WAIT_FOR_LOOKUP ? feed->created_ns + LOOKUP_WAIT_NS
-                                                      : 0;
+    uint64_t until_ns = wait == WAIT_FOR_READ     ? began_ns + READ_WAIT_NS
+                        : wait == WAIT_FOR_LOOKUP ? feed->created_ns + LOOKUP_WAIT_NS
+                                                  : 0;
     uintptr_t id = feed->id;
     struct timespec deadline = monotonic_deadline(until_ns > now_ns ? until_ns - now_ns : 0);
-    while (connected && until_ns > now_ns && feed->id == id && !feed->complete && !feed->failed &&
-           pthread_cond_clockwait(&feeds_changed, &feeds_lock, CLOCK_MONOTONIC, &deadline) == 0)
+    while (session && until_ns > now_ns && feed->id == id && !feed->complete && !feed->failed &&
+           condition_wait_until(&feeds->changed, &feeds->lock, &deadline))
         continue;
 
     if (feed->id != id || feed->refused || (!feed->complete && feed->load.answered))
@@ -168,15 +160,19 @@ enum feed_state feed_use(const struct message_type *type, const struct topic *pa
     return feed->complete ? FEED_COMPLETE : FEED_UNREACHABLE;
 }
 
-const struct feed_entry *feed_first(const struct topic *pattern)
+enum feed_state feed_use(struct feeds *feeds, const struct message_type *type, const char *name,
+                         enum feed_wait wait, uint64_t began_ns)
 {
-    const struct feed *feed = find_feed(pattern);
-    return feed ? feed->entries : NULL;
+    struct topic pattern = pattern_below(type, name);
+    return use_pattern(feeds, type, &pattern, wait, began_ns);
 }
 
-const struct feed_entry *feed_find(const struct topic *pattern, const struct topic *subject)
+const struct feed_entry *feed_first(struct feeds *feeds, const struct message_type *type,
+                                    const char *name)
 {
-    return feed_entry_of(find_feed(pattern), subject->text);
+    struct topic pattern = pattern_below(type, name);
+    const struct feed *feed = find_feed(feeds, &pattern);
+    return feed ? feed->entries : NULL;
 }
 
 bool feed_entry_is_stale(const struct feed_entry *entry, unsigned window_seconds)
@@ -185,31 +181,26 @@ bool feed_entry_is_stale(const struct feed_entry *entry, unsigned window_seconds
     return silence_ns > (int64_t)(NS_PER_SECOND * SILENT_WINDOWS * window_seconds);
 }
 
-/* The later of what the feed of all names and the feed of this one have heard. */
-static bool visit_latest(const struct topic *all, const struct topic *subject,
-                         void (*visit)(const struct feed_entry *entry, void *context),
-                         void *context)
+static bool feed_has(struct feeds *feeds, const struct topic *pattern, const struct topic *subject)
 {
-    LOCKED(&feeds_lock);
-    const struct feed_entry *wide = feed_find(all, subject), *narrow = feed_find(subject, subject);
-    const struct feed_entry *latest =
-        !wide || (narrow && narrow->heard_ns > wide->heard_ns) ? narrow : wide;
-    if (latest && visit)
-        visit(latest, context);
-    return latest;
+    LOCKED(&feeds->lock);
+    return feed_entry_of(find_feed(feeds, pattern), subject->text);
 }
 
-static bool feed_has(const struct topic *pattern, const struct topic *subject)
-{
-    LOCKED(&feeds_lock);
-    return feed_find(pattern, subject);
-}
-
-int feed_look_up(const struct message_type *type, const char *base, const char *name,
+int feed_look_up(struct feeds *feeds, const struct message_type *type, const char *name,
                  void (*visit)(const struct feed_entry *entry, void *context), void *context)
 {
-    struct topic all = topic_below(base, NULL), subject = topic_of(base, name);
-    if (!feed_has(&all, &subject))
-        feed_use(type, &subject, WAIT_FOR_LOOKUP, 0);
-    return visit_latest(&all, &subject, visit, context) ? 0 : -ENOENT;
+    struct topic all = pattern_below(type, NULL), subject = topic_of(type->base, name);
+    if (!feed_has(feeds, &all, &subject))
+        use_pattern(feeds, type, &subject, WAIT_FOR_LOOKUP, 0);
+
+    /* Both the feed of all names and the feed of this one may have it. */
+    LOCKED(&feeds->lock);
+    const struct feed_entry *latest = feed_entry_of(find_feed(feeds, &all), subject.text);
+    const struct feed_entry *own = feed_entry_of(find_feed(feeds, &subject), subject.text);
+    if (!latest || (own && own->heard_ns > latest->heard_ns))
+        latest = own;
+    if (latest && visit)
+        visit(latest, context);
+    return latest ? 0 : -ENOENT;
 }

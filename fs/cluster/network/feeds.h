@@ -1,59 +1,69 @@
-/*
- * A feed holds the latest message on each subject that a pattern matches. It exists only while
- * somebody reads it, so a node receives only what is being read there. It loads what a stream has
- * kept, and listens for what comes after. On a standalone node every feed is complete and empty.
- */
+/* What feeds.c, which holds the messages, shares with feed_loader.c, which fetches them. */
 #pragma once
 
-#include <uthash.h>
+#include "fs/cluster/network/streams.h"
+#include "profilefs/cluster/feeds.h"
 
-#include "fs/cluster/network/link.h"
-#include "profilefs/model.h"
+#define FEEDS_MAX 48
+#define INBOX_SIZE 64
 
-enum feed_state {
-    FEED_COMPLETE,
-    FEED_UNREACHABLE, /* it has only what was heard earlier */
-    FEED_LOADING,     /* more is arriving now */
+/* One attempt to fetch what a stream has kept. */
+struct load {
+    char inbox[INBOX_SIZE]; /* unique to this load; "" if none is under way */
+    struct buffer subjects; /* each ends with a NUL */
+    size_t next;            /* where those begin that have not been asked for */
+    size_t count, answered;
+    size_t refused_before; /* the feed's `refused` when it began */
+    uint64_t began_ns, progress_ns;
 };
 
-enum patience {
-    WAIT_NOT_AT_ALL,
-    WAIT_FOR_LOOKUP, /* briefly, and only while the feed is new */
-    WAIT_FOR_READ,
+struct feed {
+    const struct message_type *type; /* NULL in a free slot */
+    struct topic pattern;
+    uint64_t id; /* tells it from others that have had its slot */
+    struct feed_entry *entries;
+    uint64_t created_ns, used_ns;
+
+    bool complete;
+    bool failed;    /* the latest load did */
+    size_t refused; /* messages dropped for lack of room, and not fetched again since */
+    struct load load;
 };
 
-struct feed_entry {
-    UT_hash_handle hh;
-    int64_t heard_ns; /* when the server took it, on our boot clock */
-    void *value;
-    size_t bytes;
-    char subject[];
+/* Fills one slot. Callbacks use only the first two, which never change, so it needs no lock. */
+struct feed_loader {
+    struct feeds *feeds;
+    struct feed *feed;
+    uint64_t feed_id;
+    natsSubscription *live, *answers;
+    uint64_t retry_ns, refill_ns;
+    uint64_t reload_ns; /* UINT64_MAX if no second load is due */
 };
 
-/* Starts a feed or renews its lease. A wait for a read ends counting from `began_ns`. */
-enum feed_state feed_use(const struct message_type *type, const struct topic *pattern,
-                         enum patience patience, uint64_t began_ns);
+struct feeds {
+    struct client *client;
+    struct streams *streams;
+    struct feed_loader loaders[FEEDS_MAX];
 
-/* Entries last while this is held. Call nothing that waits meanwhile. */
-extern pthread_mutex_t feeds_lock;
+    pthread_mutex_t lock; /* for all below; the client's waker is woken under it */
+    pthread_cond_t changed;
+    struct feed slots[FEEDS_MAX];
+    size_t bytes_held;
+    uint64_t last_id;
+};
 
-const struct feed_entry *feed_first(const struct topic *pattern);
-const struct feed_entry *feed_find(const struct topic *pattern, const struct topic *subject);
-/* NOLINTBEGIN(bugprone-macro-parentheses): `entry` is being declared */
-#define FEED_EACH(entry, pattern)                                                                  \
-    for (const struct feed_entry *entry = feed_first(pattern); entry; entry = entry->hh.next)
-/* NOLINTEND(bugprone-macro-parentheses) */
+void feeds_init(struct feeds *feeds, struct streams *streams);
 
-/* Whether its sender has said nothing for three of its windows. */
-bool feed_entry_is_stale(const struct feed_entry *entry, unsigned window_seconds);
+/* On the client's thread. Without a session, it drops the subscriptions of the one before. */
+void feeds_maintain(struct feeds *feeds, const struct session *session);
 
-/*
- * For subjects of the form BASE.NAME. Calls `visit` (optional) on the one with that name, with the
- * lock held, or gives -ENOENT. It uses the feed of all names if there is one, but does not renew
- * it.
- */
-int feed_look_up(const struct message_type *type, const char *base, const char *name,
-                 void (*visit)(const struct feed_entry *entry, void *context), void *context);
+/* The rest need the lock. */
+struct feed_entry *feed_entry_of(const struct feed *feed, const char *subject);
+void feed_clear(struct feeds *feeds, struct feed *feed);
 
-/* For the link's thread. Without a session, feeds let go of the one before. */
-void feeds_maintain(struct session *session);
+/* Drops entries that the stream would have dropped by now. */
+void feed_expire(struct feeds *feeds, struct feed *feed);
+
+/* Takes the value, and frees it if a later one is there. */
+void feed_put(struct feeds *feeds, struct feed *feed, const char *subject, int64_t heard_ns,
+              void *value);

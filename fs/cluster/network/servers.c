@@ -1,7 +1,6 @@
 /* Where the servers are, and how to log in to them. */
 #include "fs/cluster/network/servers.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -117,19 +116,15 @@ static const char *escaped(const char *text, struct buffer *out)
     return out->failed ? NULL : out->data;
 }
 
-static bool set_name(const struct settings *settings, natsOptions *options)
+static bool set_login(const struct settings *settings, natsOptions *options)
 {
     CLEANUP(buffer_free) struct buffer name = {0};
-    buffer_puts(&name, "profilefs ");
-    return natsOptions_SetName(options, escaped(settings->node_name, &name)) == NATS_OK;
-}
-
-static bool set_credentials(const struct settings *settings, natsOptions *options)
-{
     CLEANUP(buffer_free) struct buffer user = {0};
     CLEANUP(buffer_free) struct buffer password = {0};
     CLEANUP(buffer_free) struct buffer token = {0};
-    return (!settings->cluster_user ||
+    buffer_puts(&name, "profilefs ");
+    return natsOptions_SetName(options, escaped(settings->node_name, &name)) == NATS_OK &&
+           (!settings->cluster_user ||
             natsOptions_SetUserInfo(options, escaped(settings->cluster_user, &user),
                                     escaped(settings->cluster_password, &password)) == NATS_OK) &&
            (!settings->cluster_token ||
@@ -143,7 +138,7 @@ int servers_make_options(const struct settings *settings, natsOptions **options,
                          struct error *error)
 {
     natsOptions *made = NULL;
-    bool set = natsOptions_Create(&made) == NATS_OK && set_name(settings, made) &&
+    bool set = natsOptions_Create(&made) == NATS_OK &&
                natsOptions_SetAllowReconnect(made, false) == NATS_OK &&
                natsOptions_SetIgnoreDiscoveredServers(made, true) == NATS_OK &&
                natsOptions_SetNoEcho(made, true) == NATS_OK &&
@@ -151,7 +146,7 @@ int servers_make_options(const struct settings *settings, natsOptions **options,
                natsOptions_SetWriteDeadline(made, WRITE_DEADLINE_MS) == NATS_OK &&
                natsOptions_SetPingInterval(made, PING_INTERVAL_MS) == NATS_OK &&
                natsOptions_SetMaxPingsOut(made, PINGS_UNANSWERED_MAX) == NATS_OK &&
-               set_credentials(settings, made);
+               set_login(settings, made);
     int result = set ? set_tls(settings, made, error)
                      : error_set(error, -EINVAL, "cluster: libnats refuses the settings");
     if (result < 0)
@@ -164,27 +159,18 @@ int servers_make_options(const struct settings *settings, natsOptions **options,
 /* The library's own words can quote a URL, so they are used only for TLS. */
 void servers_explain(natsStatus status, char *text, size_t size)
 {
-    switch (status) {
-    case NATS_CONNECTION_AUTH_FAILED:
-        text_copy(text, size, "wrong or missing credentials");
-        break;
-    case NATS_SSL_ERROR:
+    static const char *const causes[] = {
+        [NATS_CONNECTION_AUTH_FAILED] = "wrong or missing credentials",
+        [NATS_SECURE_CONNECTION_WANTED] = "the server offers no TLS",
+        [NATS_SECURE_CONNECTION_REQUIRED] = "the server requires TLS",
+        [NATS_PROTOCOL_ERROR] = "refused in the handshake; it may want a client certificate",
+        [NATS_NO_SERVER] = "no answer",
+        [NATS_TIMEOUT] = "no answer",
+    };
+    if (status == NATS_SSL_ERROR)
         (void)snprintf(text, size, "TLS failed: %s", library_error());
-        break;
-    case NATS_SECURE_CONNECTION_WANTED:
-        text_copy(text, size, "the server offers no TLS");
-        break;
-    case NATS_SECURE_CONNECTION_REQUIRED:
-        text_copy(text, size, "the server requires TLS");
-        break;
-    case NATS_PROTOCOL_ERROR:
-        text_copy(text, size, "refused in the handshake; it may want a client certificate");
-        break;
-    case NATS_NO_SERVER:
-    case NATS_TIMEOUT:
-        text_copy(text, size, "no answer");
-        break;
-    default:
+    else if (status < COUNT_OF(causes) && causes[status])
+        text_copy(text, size, causes[status]);
+    else
         text_copy(text, size, natsStatus_GetText(status));
-    }
 }

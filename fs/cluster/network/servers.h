@@ -3,7 +3,7 @@
 
 #include <nats/nats.h>
 
-#include "profilefs/settings.h"
+#include "profilefs/base/settings.h"
 
 #define SERVERS_MAX 32
 

@@ -1,11 +1,11 @@
-/* The streams that hold the latest beats, jobs and spans. */
+/* The streams, and the server's clock. */
 #include "fs/cluster/network/streams.h"
 
-#include <stdatomic.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 #define HOUR_NS (3600 * NS_PER_SECOND)
 #define MIB (1LL << 20)
@@ -21,17 +21,14 @@ const struct stream_layout stream_layouts[STREAM_COUNT] = {
     [STREAM_SPANS] = {"PROFILEFS_SPANS", SPANS_PREFIX ">", TRACE_LIFETIME_NS, 256 * MIB},
 };
 
-static _Atomic uint64_t ready_in_session;
-static _Atomic int64_t server_clock_ns; /* the server's time less our boot clock */
-
-bool streams_are_ready(const struct session *session)
+bool streams_are_ready(const struct streams *streams, const struct session *session)
 {
-    return ready_in_session == session->number;
+    return streams->ready_in_session == session->number;
 }
 
-void streams_doubt(void)
+void streams_recheck(struct streams *streams)
 {
-    ready_in_session = 0;
+    streams->ready_in_session = 0;
 }
 
 struct outcome {
@@ -113,20 +110,20 @@ static void report_failure(const struct outcome *outcome)
         status_set("cluster_streams", "unavailable: %s", cause);
 }
 
-bool streams_maintain(const struct session *session, unsigned replicas)
+bool streams_maintain(struct streams *streams, const struct session *session)
 {
-    static uint64_t checked_session, retry_ns, grow_ns = UINT64_MAX;
-    bool was_ready = streams_are_ready(session);
-    if (checked_session == session->number && boot_ns() < (was_ready ? grow_ns : retry_ns))
+    bool was_ready = streams_are_ready(streams, session);
+    if (streams->checked_in_session == session->number &&
+        boot_ns() < (was_ready ? streams->grow_ns : streams->retry_ns))
         return false;
-    checked_session = session->number;
+    streams->checked_in_session = session->number;
 
     struct outcome outcome = {NATS_OK, 0, 0, false};
     for (size_t i = 0; i < STREAM_COUNT && outcome.status == NATS_OK; i++)
-        ensure(session->jetstream, &stream_layouts[i], replicas, &outcome);
-    retry_ns = boot_ns() + RETRY_NS;
-    grow_ns = outcome.could_grow ? boot_ns() + GROW_INTERVAL_NS : UINT64_MAX;
-    ready_in_session = outcome.status == NATS_OK ? session->number : 0;
+        ensure(session->jetstream, &stream_layouts[i], streams->replicas, &outcome);
+    streams->retry_ns = boot_ns() + RETRY_NS;
+    streams->grow_ns = outcome.could_grow ? boot_ns() + GROW_INTERVAL_NS : UINT64_MAX;
+    streams->ready_in_session = outcome.status == NATS_OK ? session->number : 0;
 
     if (outcome.status != NATS_OK) {
         report_failure(&outcome);
@@ -137,26 +134,41 @@ bool streams_maintain(const struct session *session, unsigned replicas)
     return !was_ready;
 }
 
-/* The server tells the time only of messages, so one is sent for the purpose. */
-bool streams_read_clock(const struct session *session)
+int streams_publish(struct streams *streams, const char *subject, const struct buffer *text)
 {
-    static uint64_t read_in_session, read_ns;
-    if (read_in_session == session->number && boot_ns() - read_ns < CLOCK_INTERVAL_NS)
+    CLEANUP(session_release) struct session *session = client_session(streams->client);
+    if (!session || !streams_are_ready(streams, session))
+        return -ENOTCONN;
+    jsErrCode code = 0;
+    natsStatus status =
+        js_Publish(NULL, session->jetstream, subject, text->data, (int)text->length, NULL, &code);
+    if (code == JSStreamMessageExceedsMaximumErr)
+        status = NATS_MAX_PAYLOAD;
+    if (status == NATS_NO_RESPONDERS)
+        streams_recheck(streams);
+    return client_errno(status);
+}
+
+/* The server tells the time only of messages, so one is sent for the purpose. */
+bool streams_read_clock(struct streams *streams, const struct session *session)
+{
+    if (streams->clock_read_in_session == session->number &&
+        boot_ns() - streams->clock_read_ns < CLOCK_INTERVAL_NS)
         return true;
     jsStreamInfo *info = NULL;
-    if (link_keep(CLOCK_SUBJECT, &(struct buffer){0}) == 0 &&
+    if (streams_publish(streams, CLOCK_SUBJECT, &(struct buffer){0}) == 0 &&
         js_GetStreamInfo(&info, session->jetstream, stream_layouts[STREAM_LIVE].name, NULL, NULL) ==
             NATS_OK &&
         info->State.LastTime > 0) {
-        read_in_session = session->number;
-        read_ns = boot_ns();
-        server_clock_ns = info->State.LastTime - (int64_t)read_ns;
+        streams->clock_read_in_session = session->number;
+        streams->clock_read_ns = boot_ns();
+        streams->server_clock_ns = info->State.LastTime - (int64_t)streams->clock_read_ns;
     }
     jsStreamInfo_Destroy(info);
-    return read_in_session == session->number;
+    return streams->clock_read_in_session == session->number;
 }
 
-bool streams_place_in_time(const char *stamp, int64_t *at_ns)
+bool streams_parse_time(const struct streams *streams, const char *stamp, int64_t *at_ns)
 {
     /* Servers differ in what they put between the date and the time. It is always UTC. */
     struct tm parts = {0};
@@ -169,7 +181,7 @@ bool streams_place_in_time(const char *stamp, int64_t *at_ns)
         ns += (*rest - '0') * (worth /= 10);
 
     int64_t now_ns = (int64_t)boot_ns();
-    *at_ns = ns - server_clock_ns < now_ns ? ns - server_clock_ns : now_ns;
+    *at_ns = MIN(ns - streams->server_clock_ns, now_ns);
     return true;
 }
 
@@ -181,8 +193,9 @@ static void add_subject(const char *subject, struct buffer *subjects, size_t *co
     }
 }
 
-bool streams_list(const struct session *session, const struct message_type *type,
-                  const struct topic *pattern, struct buffer *subjects, size_t *count)
+bool streams_list(struct streams *streams, const struct session *session,
+                  const struct message_type *type, const struct topic *pattern,
+                  struct buffer *subjects, size_t *count)
 {
     if (!strchr(pattern->text, '>')) {
         add_subject(pattern->text, subjects, count);
@@ -194,7 +207,7 @@ bool streams_list(const struct session *session, const struct message_type *type
     if (js_GetStreamInfo(&info, session->jetstream, stream_layouts[type->stream].name, &options,
                          &code) != NATS_OK) {
         if (code == JSStreamNotFoundErr)
-            streams_doubt();
+            streams_recheck(streams);
         return false;
     }
     const jsStreamStateSubjects *listed = info->State.Subjects;

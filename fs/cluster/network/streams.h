@@ -1,9 +1,7 @@
 /* Makes the JetStream streams where they are missing. An operator's changes to them stay. */
 #pragma once
 
-#include "fs/cluster/network/link.h"
-
-#define TRACE_LIFETIME_NS (3600 * NS_PER_SECOND)
+#include "fs/cluster/network/client.h"
 
 struct stream_layout {
     const char *name;
@@ -13,21 +11,36 @@ struct stream_layout {
 };
 extern const struct stream_layout stream_layouts[STREAM_COUNT];
 
-/* On the link's thread. True if they have just become ready. `replicas` is as in the settings. */
-bool streams_maintain(const struct session *session, unsigned replicas);
+struct streams {
+    struct client *client;
+    unsigned replicas; /* as in the settings */
+    _Atomic uint64_t ready_in_session;
+    _Atomic int64_t server_clock_ns; /* the server's time less our boot clock */
 
-bool streams_are_ready(const struct session *session);
+    /* For the client's thread alone. */
+    uint64_t checked_in_session, retry_ns, grow_ns;
+    uint64_t clock_read_in_session, clock_read_ns;
+};
 
-/* Has them checked again, after a failure. */
-void streams_doubt(void);
+/* On the client's thread. True if they have just become ready. */
+bool streams_maintain(struct streams *streams, const struct session *session);
 
-/* On the link's thread: appends the subjects that have a message, each with its NUL. */
-bool streams_list(const struct session *session, const struct message_type *type,
-                  const struct topic *pattern, struct buffer *subjects, size_t *count);
+bool streams_are_ready(const struct streams *streams, const struct session *session);
+
+/* For after a failure which suggests that a stream is missing. */
+void streams_recheck(struct streams *streams);
+
+/* Like client_publish, but returns only once JetStream has the message. */
+int streams_publish(struct streams *streams, const char *subject, const struct buffer *text);
+
+/* On the client's thread: appends the subjects that have a message, each with its NUL. */
+bool streams_list(struct streams *streams, const struct session *session,
+                  const struct message_type *type, const struct topic *pattern,
+                  struct buffer *subjects, size_t *count);
 
 /*
- * Ages come from the server's clock alone, so the nodes' clocks may differ. Once the link's thread
- * has read that clock, any thread can put a message's time stamp on our boot clock.
+ * Ages come from the server's clock alone, so the nodes' clocks may differ. Once the client's
+ * thread has read that clock, any thread can convert a message's time stamp to our boot clock.
  */
-bool streams_read_clock(const struct session *session);
-bool streams_place_in_time(const char *stamp, int64_t *at_ns);
+bool streams_read_clock(struct streams *streams, const struct session *session);
+bool streams_parse_time(const struct streams *streams, const char *stamp, int64_t *at_ns);

@@ -1,11 +1,30 @@
-/* Answers other nodes' questions about this one, from a few threads of its own. */
+/* Answers other nodes' questions about this one. */
 #pragma once
 
-#include "fs/cluster/network/link.h"
+#include "fs/cluster/nodes/presence.h"
+#include "fs/cluster/nodes/questions.h"
 
-#define ANSWER_TIMEOUT_MS 1500
+#define QUESTIONS_WAITING_MAX 256
 
-int answers_start(void);
-void answers_stop(void);
-natsStatus answers_listen(struct session *session);
-void answers_stop_listening(void);
+struct waiting_question {
+    struct question question;
+    char reply_to[128];
+    uint64_t at_ns;
+};
+
+struct answers {
+    struct model *model;
+    struct client *client;
+    const struct presence *presence;
+
+    pthread_mutex_t lock; /* for all below; no other is taken under it */
+    pthread_cond_t arrived;
+    struct waiting_question queue[QUESTIONS_WAITING_MAX];
+    size_t first, count;
+    bool stopping;
+};
+
+/* For any number of threads, which return after answers_stop. */
+void *answers_run(void *answers);
+void answers_stop(struct answers *answers);
+natsStatus answers_listen(struct answers *answers, struct session *session);

@@ -1,104 +1,89 @@
 /* Says once a window that this node is alive, and notices another of the same name. */
 #include "fs/cluster/nodes/presence.h"
 
-#include <stdatomic.h>
+#include "profilefs/analysis/merge.h"
+#include "profilefs/base/keep.h"
+#include "profilefs/base/random.h"
+#include "profilefs/base/status.h"
+#include "profilefs/model/module.h"
 
-#include "fs/cluster/random.h"
-#include "fs/cluster/sender.h"
-#include "fs/model/part.h"
-#include "profilefs/keep.h"
-#include "profilefs/merge.h"
-#include "profilefs/status.h"
-
-#define MOUNT_REGION_VERSION 1
 #define MOUNT_RANDOM_BITS 20
+#define CLAIM_TOPIC "profilefs.claim"
 
-static uint64_t mount;
-static _Atomic uint64_t rival_until_ns, yield_until_ns;
-static atomic_bool must_reply;
-static natsSubscription *subscriptions[2];
-
-bool presence_is_yielding(void)
+bool presence_is_silent(const struct presence *presence)
 {
-    return boot_ns() < yield_until_ns;
+    return boot_ns() < presence->silent_until_ns;
 }
 
-static void report_name(void)
+void presence_report(const struct presence *presence)
 {
-    const char *name = model_settings()->node_name;
-    if (presence_is_yielding())
+    const char *name = presence->node;
+    if (presence_is_silent(presence))
         status_set("cluster_name",
                    "duplicate: an older node is also named %s, so this one is silent", name);
-    else if (boot_ns() < rival_until_ns)
+    else if (boot_ns() < presence->duplicate_until_ns)
         status_set("cluster_name", "duplicate: a newer node is also named %s, and is silent", name);
     else
         status_set("cluster_name", "unique");
 }
 
-void presence_start(void)
+/* The ID is kept, so that a new worker is not taken for a second, newer node of this name. */
+void presence_start(struct presence *presence)
 {
-    uint64_t since_ms = (uint64_t)(unix_seconds_at(model_since_ns()) * 1e3);
-    mount = since_ms << MOUNT_RANDOM_BITS | random_id() >> (64 - MOUNT_RANDOM_BITS) | 1;
-    uint64_t *kept = keep_region("cluster-mount", MOUNT_REGION_VERSION, sizeof(*kept), NULL);
+    TEXT_COPY(presence->node, model_settings(presence->model)->node_name);
+    uint64_t since_ms = (uint64_t)(unix_seconds_at(model_since_ns(presence->model)) * 1e3);
+    uint64_t mount = since_ms << MOUNT_RANDOM_BITS | random_id() >> (64 - MOUNT_RANDOM_BITS) | 1;
+    uint64_t *kept = keep_region("cluster-mount", sizeof(*kept));
     if (kept && !*kept)
         *kept = mount;
-    if (kept)
-        mount = *kept;
-    status_on_read(report_name);
+    presence->mount = kept ? *kept : mount;
 }
 
-static void on_namesake(natsConnection *connection, natsSubscription *subscription,
-                        natsMsg *message, void *unused)
+static void on_beat(natsConnection *connection, natsSubscription *subscription, natsMsg *message,
+                    void *closure)
 {
-    (void)connection, (void)subscription, (void)unused;
+    (void)connection, (void)subscription;
+    struct presence *presence = closure;
     void *value = NULL;
     int result = message_decode(&beat_message, natsMsg_GetData(message),
                                 (size_t)natsMsg_GetDataLength(message), &value);
     const struct beat *beat = value;
     if (result < 0) {
-        link_count_bad(result);
-    } else if (beat->mount != mount) {
+        count_bad_message(result);
+    } else if (beat->mount != presence->mount) {
         uint64_t now_ns = boot_ns();
-        bool news = now_ns >= rival_until_ns;
-        rival_until_ns = now_ns + NS_PER_SECOND * SILENT_WINDOWS * beat->window_seconds;
-        if (beat->mount < mount)
-            yield_until_ns = rival_until_ns;
-        if (news) {
-            must_reply = true;
-            sender_wake();
+        bool is_new = now_ns >= presence->duplicate_until_ns;
+        presence->duplicate_until_ns =
+            now_ns + NS_PER_SECOND * SILENT_WINDOWS * beat->window_seconds;
+        if (beat->mount < presence->mount)
+            presence->silent_until_ns = presence->duplicate_until_ns;
+        if (is_new) {
+            presence->beat_is_due = true;
+            waker_wake(presence->sender);
         }
     }
     message_free(&beat_message, value);
     natsMsg_Destroy(message);
 }
 
-natsStatus presence_listen(struct session *session)
+natsStatus presence_listen(struct presence *presence, struct session *session)
 {
-    const char *const bases[] = {BEAT_TOPIC, CLAIM_TOPIC};
-    natsStatus status = NATS_OK;
-    for (size_t i = 0; i < COUNT_OF(bases) && status == NATS_OK; i++) {
-        struct topic topic = topic_of(bases[i], model_settings()->node_name);
-        status = natsConnection_Subscribe(&subscriptions[i], session->connection, topic.text,
-                                          on_namesake, NULL);
-    }
-    must_reply = true;
+    presence->beat_is_due = true;
+    natsStatus status =
+        session_subscribe(session, beat_message.base, presence->node, on_beat, presence);
+    if (status == NATS_OK)
+        status = session_subscribe(session, CLAIM_TOPIC, presence->node, on_beat, presence);
     return status;
 }
 
-void presence_stop_listening(void)
+static int encode_beat(const struct presence *presence, source_set sources, struct buffer *text)
 {
-    for (size_t i = 0; i < COUNT_OF(subscriptions); i++) {
-        natsSubscription_Destroy(subscriptions[i]);
-        subscriptions[i] = NULL;
-    }
-}
-
-static int encode_beat(source_set sources, struct buffer *text)
-{
-    struct beat beat = {.window_seconds = model_settings()->window_seconds, .mount = mount};
-    TEXT_COPY(beat.node, model_settings()->node_name);
+    struct beat beat = {.window_seconds = model_settings(presence->model)->window_seconds,
+                        .mount = presence->mount};
+    TEXT_COPY(beat.node, presence->node);
     CLEANUP(profile_free) struct profile profile;
-    int result = model_profile(&(struct subject){.kind = SUBJECT_NODE}, sources, NULL, &profile);
+    int result = model_profile(presence->model, &(struct subject){.kind = SUBJECT_NODE}, sources,
+                               NULL, &profile);
     if (result == 0)
         result = digest_copy(&profile, &beat.digest);
     text->length = 0;
@@ -108,18 +93,17 @@ static int encode_beat(source_set sources, struct buffer *text)
     return result;
 }
 
-void presence_send(bool window_ended)
+void presence_send(struct presence *presence, bool window_ended)
 {
-    if (!atomic_exchange(&must_reply, false) && !window_ended)
+    if (!atomic_exchange(&presence->beat_is_due, false) && !window_ended)
         return;
     CLEANUP(buffer_free) struct buffer text = {0};
-    int result = encode_beat(DIGEST_SOURCES, &text);
+    int result = encode_beat(presence, digest_sources(false), &text);
     if (result < 0) {
         status_count("cluster_cut_messages", 1);
-        result = encode_beat(DIGEST_SOURCES & ~(source_set)SOURCE_COUNTERS, &text);
+        result = encode_beat(presence, small_digest_sources(), &text);
     }
-    const char *base = presence_is_yielding() ? CLAIM_TOPIC : BEAT_TOPIC;
-    struct topic topic = topic_of(base, model_settings()->node_name);
+    const char *base = presence_is_silent(presence) ? CLAIM_TOPIC : beat_message.base;
     if (result == 0)
-        link_publish(topic.text, &text);
+        client_publish(presence->client, topic_of(base, presence->node).text, &text);
 }

@@ -1,59 +1,97 @@
-/* Questions to other nodes, with a short memory so that `ls -l` asks only once. */
+/* Questions to other nodes, with a brief cache so that `ls -l` asks only once. */
 #include "fs/cluster/nodes/questions.h"
 
-#include <errno.h>
 #include <string.h>
 
-#include "fs/cluster/listing.h"
-#include "fs/cluster/nodes/answers.h"
+#include "profilefs/cluster/listing.h"
 
 #define FIND_TIMEOUT_MS 450
-#define MEMORY_NS NS_PER_SECOND
-#define MEMORY_SLOTS 4096
+#define CACHE_NS NS_PER_SECOND
 #define CONTAINERS_MAX 16384
 
-/* What was true a moment ago: that a node has a container, or that it was silent. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct fact {
-    uint64_t key, until_ns;
-} facts[MEMORY_SLOTS];
+static const char *const question_names[] = {
+    [QUESTION_PROFILE] = "profile",
+    [QUESTION_FIND] = "find",
+    [QUESTION_CONTAINERS] = "containers",
+};
 
-/* An empty `name` stands for the node's silence. */
-static uint64_t fact_key(const char *node, const char *name)
+int question_encode(const struct question *question, struct buffer *text)
+{
+    json_auto_t *sources = json_array();
+    for (enum source source = 0; source < SOURCE_COUNT; source++) {
+        if (WANTS(question->sources, source) &&
+            json_array_append_new(sources, json_string(source_infos[source].name)) < 0)
+            return -ENOMEM;
+    }
+    return message_encode(json_pack("{sssosOso*}", "ask", question_names[question->kind],
+                                    "container", codec_from_text(question->container), "sources",
+                                    sources, "after",
+                                    question->after ? id_to_json(question->after) : NULL),
+                          text);
+}
+
+int question_decode(const void *bytes, size_t length, struct question *question)
+{
+    json_auto_t *json = NULL;
+    int result = message_parse(bytes, length, &json);
+    if (result < 0)
+        return result;
+
+    const char *ask = json_string_value(json_object_get(json, "ask"));
+    size_t kind = 0;
+    while (ask && kind < COUNT_OF(question_names) && strcmp(ask, question_names[kind]) != 0)
+        kind++;
+    if (!ask || kind == COUNT_OF(question_names))
+        return -EBADMSG;
+
+    *question = (struct question){.kind = (enum question_kind)kind};
+    codec_to_text(json_object_get(json, "container"), question->container, NAME_SIZE);
+    if (!field_id(json, "after", &question->after))
+        question->after = 0;
+    const json_t *sources = json_object_get(json, "sources");
+    for (size_t i = 0; i < json_array_size(sources); i++)
+        sources_add(&question->sources,
+                    source_named(json_string_value(json_array_get(sources, i))));
+    return 0;
+}
+
+/* An empty `name` stands for a timeout. */
+static uint64_t cache_key(const char *node, const char *name)
 {
     char path[NODE_NAME_SIZE + NAME_SIZE];
     (void)snprintf(path, sizeof(path), "%s/%s", node, name);
-    return hash_bytes(path, strlen(path));
+    return hash_text(path);
 }
 
-static void remember(const char *node, const char *name)
+static void cache_add(struct questions *questions, const char *node, const char *name)
 {
-    uint64_t key = fact_key(node, name);
-    LOCKED(&lock);
-    facts[key % MEMORY_SLOTS] = (struct fact){key, boot_ns() + MEMORY_NS};
+    uint64_t key = cache_key(node, name);
+    LOCKED(&questions->lock);
+    questions->cache[key % ANSWER_CACHE_SLOTS] = (struct cached_answer){key, boot_ns() + CACHE_NS};
 }
 
-static bool recall(const char *node, const char *name)
+static bool cache_has(struct questions *questions, const char *node, const char *name)
 {
-    uint64_t key = fact_key(node, name);
-    LOCKED(&lock);
-    return facts[key % MEMORY_SLOTS].key == key && boot_ns() < facts[key % MEMORY_SLOTS].until_ns;
+    uint64_t key = cache_key(node, name);
+    LOCKED(&questions->lock);
+    const struct cached_answer *cached = &questions->cache[key % ANSWER_CACHE_SLOTS];
+    return cached->key == key && boot_ns() < cached->until_ns;
 }
 
-static int ask(const char *node, const struct question *question, unsigned timeout_ms,
-               json_t **answer)
+static int ask(struct questions *questions, const char *node, const struct question *question,
+               unsigned timeout_ms, json_t **answer)
 {
-    if (recall(node, ""))
+    if (cache_has(questions, node, ""))
         return -EHOSTUNREACH;
     CLEANUP(buffer_free) struct buffer text = {0};
     int result = question_encode(question, &text);
     if (result < 0)
         return result;
 
-    struct topic topic = topic_of(ASK_TOPIC, node);
-    result = link_ask(topic.text, &text, timeout_ms, answer);
+    result =
+        client_ask(questions->client, topic_of(ASK_TOPIC, node).text, &text, timeout_ms, answer);
     if (result == -ETIMEDOUT)
-        remember(node, "");
+        cache_add(questions, node, "");
     if (result < 0)
         return -EHOSTUNREACH;
     const char *error = json_string_value(json_object_get(*answer, "error"));
@@ -62,48 +100,49 @@ static int ask(const char *node, const struct question *question, unsigned timeo
 
 static int reject_answer(void)
 {
-    link_count_bad(-EBADMSG);
+    count_bad_message(-EBADMSG);
     return -EREMOTEIO;
 }
 
-int ask_for_profile(const struct subject *subject, source_set sources, struct profile *profile)
+int ask_for_profile(struct questions *questions, const struct subject *subject, source_set sources,
+                    struct profile *profile)
 {
     struct question question = {QUESTION_PROFILE, .sources = sources};
     if (subject->kind == SUBJECT_CONTAINER)
         TEXT_COPY(question.container, subject->name);
     json_auto_t *answer = NULL;
-    int result = ask(subject->node, &question, ANSWER_TIMEOUT_MS, &answer);
+    int result = ask(questions, subject->node, &question, ANSWER_TIMEOUT_MS, &answer);
     if (result < 0)
         return result;
     result = profile_from_json(json_object_get(answer, "profile"), profile);
-
-    /* These are the reader's to make. */
-    LIST_FREE(&profile->findings);
-    LIST_FREE(&profile->members);
-    LIST_FREE(&profile->quantiles);
-    profile->tables &= ~(uint32_t)(TABLE_FINDINGS | TABLE_MEMBERS | TABLE_QUANTILES);
+    TABLE_EACH(table) {
+        if (source_infos[table->source].per_reader)
+            profile_clear_table(profile, table);
+    }
     return result == -EBADMSG ? reject_answer() : result;
 }
 
-int ask_for_name(const char *node, const char *wanted, char name[NAME_SIZE])
+int ask_for_name(struct questions *questions, const char *node, const char *wanted,
+                 char name[NAME_SIZE])
 {
-    if (*wanted && recall(node, wanted)) {
+    if (*wanted && cache_has(questions, node, wanted)) {
         text_copy(name, NAME_SIZE, wanted);
         return 0;
     }
     struct question question = {.kind = QUESTION_FIND};
     TEXT_COPY(question.container, wanted);
     json_auto_t *answer = NULL;
-    int result = ask(node, &question, FIND_TIMEOUT_MS, &answer);
+    int result = ask(questions, node, &question, FIND_TIMEOUT_MS, &answer);
     if (result < 0)
         return result;
     if (!field_name(answer, "name", name, NAME_SIZE))
         return reject_answer();
-    remember(node, name);
+    cache_add(questions, node, name);
     return 0;
 }
 
-static int add_page(const char *node, const json_t *names, listing *entries)
+static int add_page(struct questions *questions, const char *node, const json_t *names,
+                    listing *entries)
 {
     if (!json_is_array(names) || entries->count + json_array_size(names) > CONTAINERS_MAX)
         return reject_answer();
@@ -114,21 +153,22 @@ static int add_page(const char *node, const json_t *names, listing *entries)
             continue;
         if (listing_add(entries, name, 0) < 0)
             return -ENOMEM;
-        remember(node, name);
+        cache_add(questions, node, name);
     }
     return 0;
 }
 
-int ask_for_containers(const char *node, listing *entries)
+int ask_for_containers(struct questions *questions, const char *node, listing *entries)
 {
     struct question question = {.kind = QUESTION_CONTAINERS};
     uint64_t began_ns = boot_ns();
     for (uint64_t spent_ms = 0; spent_ms < ANSWER_TIMEOUT_MS;
          spent_ms = (boot_ns() - began_ns) / NS_PER_MS) {
         json_auto_t *answer = NULL;
-        int result = ask(node, &question, (unsigned)(ANSWER_TIMEOUT_MS - spent_ms), &answer);
+        int result =
+            ask(questions, node, &question, (unsigned)(ANSWER_TIMEOUT_MS - spent_ms), &answer);
         if (result == 0)
-            result = add_page(node, json_object_get(answer, "names"), entries);
+            result = add_page(questions, node, json_object_get(answer, "names"), entries);
         if (result < 0)
             return result;
         if (!field_id(answer, "after", &question.after))

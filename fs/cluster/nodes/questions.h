@@ -1,10 +1,42 @@
 /* Asks another node about itself. -EHOSTUNREACH if it does not answer in time. */
 #pragma once
 
-#include "profilefs/model.h"
+#include "fs/cluster/network/client.h"
+#include "profilefs/model/model.h"
 
-int ask_for_profile(const struct subject *subject, source_set sources, struct profile *profile);
-int ask_for_containers(const char *node, listing *entries);
+#define ASK_TOPIC "profilefs.ask"
+#define ANSWER_TIMEOUT_MS 1500
+#define ANSWER_CACHE_SLOTS 4096
 
-/* Waits only briefly, and not at all after a recent answer or silence. */
-int ask_for_name(const char *node, const char *wanted, char name[NAME_SIZE]);
+enum question_kind {
+    QUESTION_PROFILE,    /* of the node, or of a container */
+    QUESTION_FIND,       /* a container's listed name */
+    QUESTION_CONTAINERS, /* a page of names */
+};
+
+struct question {
+    enum question_kind kind;
+    char container[NAME_SIZE];
+    source_set sources;
+    uint64_t after; /* where the page before ended */
+};
+int question_encode(const struct question *question, struct buffer *text);
+int question_decode(const void *bytes, size_t length, struct question *question);
+
+struct questions {
+    struct client *client;
+
+    /* What was true a moment ago: that a node has a container, or that it did not answer. */
+    pthread_mutex_t lock; /* no other is taken under it */
+    struct cached_answer {
+        uint64_t key, until_ns;
+    } cache[ANSWER_CACHE_SLOTS];
+};
+
+int ask_for_profile(struct questions *questions, const struct subject *subject, source_set sources,
+                    struct profile *profile);
+int ask_for_containers(struct questions *questions, const char *node, listing *entries);
+
+/* Waits only briefly, and not at all after a recent answer or timeout. */
+int ask_for_name(struct questions *questions, const char *node, const char *wanted,
+                 char name[NAME_SIZE]);

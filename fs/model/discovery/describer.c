@@ -1,108 +1,78 @@
 /* The thread that reads ordinary users' runtime files. */
 #include "fs/model/discovery/describer.h"
 
-#include <errno.h>
+#include <sys/eventfd.h>
 #include <utlist.h>
 
-#include "profilefs/model.h"
-
-struct job {
-    struct description description;
-    struct job *next;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t asked = PTHREAD_COND_INITIALIZER;
-static struct job *questions, *answers;
-static size_t unfinished;
-static bool running, stopping;
-static pthread_t thread;
-static void (*on_answer)(void);
-
-void describer_start(void (*answered)(void))
-{
-    on_answer = answered;
-}
-
 /* Users take turns, so that one with slow files does not keep the others waiting for long. */
-static struct job *next_question(uid_t last_owner)
+static struct description *next_request(struct describer *describer, uid_t last_owner)
 {
-    LOCKED(&lock);
-    while (!questions && !stopping)
-        pthread_cond_wait(&asked, &lock);
-    if (stopping)
+    LOCKED(&describer->lock);
+    while (!describer->waiting && !describer->stopping)
+        pthread_cond_wait(&describer->asked, &describer->lock);
+    if (describer->stopping)
         return NULL;
-    struct job *job = questions;
-    while (job->next && job->description.owner == last_owner)
-        job = job->next;
-    LL_DELETE(questions, job);
-    return job;
+    struct description *request = describer->waiting;
+    while (request->next && request->owner == last_owner)
+        request = request->next;
+    LL_DELETE(describer->waiting, request);
+    return request;
 }
 
-static void *answer_questions(void *unused)
+static void *serve(void *context)
 {
     pthread_setname_np(pthread_self(), "describer");
+    struct describer *describer = context;
     uid_t owner = 0;
-    for (struct job *job; (job = next_question(owner));) {
-        struct description *description = &job->description;
-        owner = description->owner;
-        description->result =
-            runtime_describe(model_settings(), owner, description->member, &description->identity);
-        {
-            LOCKED(&lock);
-            LL_APPEND(answers, job);
-        }
-        on_answer();
+    for (struct description *request; (request = next_request(describer, owner));) {
+        owner = request->owner;
+        request->result = runtime_describe(describer->settings, &describer->cache, owner,
+                                           request->member, &request->identity);
+        LOCKED(&describer->lock);
+        LL_APPEND(describer->finished, request);
+        eventfd_write(describer->wake_fd, 1);
     }
-    return unused;
+    return NULL;
 }
 
-int describer_ask(const struct description *question)
+int describer_ask(struct describer *describer, const struct description *request)
 {
-    LOCKED(&lock);
-    if (!running && pthread_create(&thread, NULL, answer_questions, NULL) != 0)
+    LOCKED(&describer->lock);
+    if (!describer->running && pthread_create(&describer->thread, NULL, serve, describer) != 0)
         return -EAGAIN;
-    running = true;
-    struct job *job = malloc(sizeof(*job));
-    if (!job)
+    describer->running = true;
+    struct description *copy = malloc(sizeof(*copy));
+    if (!copy)
         return -ENOMEM;
-    job->description = *question;
-    LL_APPEND(questions, job);
-    unfinished++;
-    pthread_cond_signal(&asked);
+    *copy = *request;
+    LL_APPEND(describer->waiting, copy);
+    describer->unfinished++;
+    pthread_cond_signal(&describer->asked);
     return 0;
 }
 
-bool describer_take(struct description *answer)
+struct description *describer_take(struct describer *describer)
 {
-    LOCKED(&lock);
-    struct job *job = answers;
-    if (!job)
-        return false;
-    LL_DELETE(answers, job);
-    *answer = job->description;
-    free(job);
-    unfinished--;
-    return true;
+    LOCKED(&describer->lock);
+    struct description *description = describer->finished;
+    if (description) {
+        describer->finished = description->next;
+        describer->unfinished--;
+    }
+    return description;
 }
 
-bool describer_is_busy(void)
-{
-    LOCKED(&lock);
-    return unfinished > 0;
-}
-
-void describer_stop(void)
+void describer_stop(struct describer *describer)
 {
     {
-        LOCKED(&lock);
-        stopping = true;
-        pthread_cond_signal(&asked);
+        LOCKED(&describer->lock);
+        describer->stopping = true;
+        pthread_cond_signal(&describer->asked);
     }
-    if (running)
-        pthread_join(thread, NULL);
-    LL_CONCAT(answers, questions);
-    questions = NULL;
-    for (struct description unused; describer_take(&unused);)
-        continue;
+    if (describer->running)
+        pthread_join(describer->thread, NULL);
+    LL_CONCAT(describer->finished, describer->waiting);
+    while (describer->finished)
+        free(describer_take(describer));
+    podman_cache_free(&describer->cache);
 }

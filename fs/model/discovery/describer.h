@@ -1,7 +1,7 @@
 /* Reads ordinary users' runtime files on a thread of its own, as those can make a reader wait. */
 #pragma once
 
-#include "profilefs/runtimes.h"
+#include "profilefs/probes/runtimes.h"
 
 struct description {
     uint32_t slot;
@@ -10,14 +10,25 @@ struct description {
     pid_t member;
     struct runtime_identity identity;
     int result; /* of runtime_describe */
+    struct description *next;
 };
 
-/* `answered` is called on that thread whenever describer_take has something. */
-void describer_start(void (*answered)(void));
-void describer_stop(void);
+/* Set the first two members; the thread starts with the first request. */
+struct describer {
+    const struct settings *settings;
+    int wake_fd; /* an eventfd, written whenever describer_take has something */
+    struct podman_cache cache;
+    pthread_t thread;
+    _Atomic size_t unfinished; /* asked for and not yet taken */
 
-int describer_ask(const struct description *question);
-bool describer_take(struct description *answer);
+    pthread_mutex_t lock; /* for the members below */
+    pthread_cond_t asked;
+    struct description *waiting, *finished;
+    bool running, stopping;
+};
 
-/* Some question has not been answered and taken yet. */
-bool describer_is_busy(void);
+int describer_ask(struct describer *describer, const struct description *request);
+
+/* NULL if none is finished. The caller frees it. */
+struct description *describer_take(struct describer *describer);
+void describer_stop(struct describer *describer);

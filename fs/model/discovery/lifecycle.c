@@ -1,29 +1,19 @@
 /* Lists cgroups as containers. */
 #include "fs/model/discovery/lifecycle.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <unistd.h>
 
 #include "fs/model/discovery/naming.h"
-#include "fs/model/discovery/registry.h"
 #include "fs/model/discovery/run.h"
-#include "fs/model/discovery/tracked.h"
-#include "fs/model/part.h"
-#include "profilefs/status.h"
+#include "profilefs/base/status.h"
 
 #define POLLED_IN_FULL 8
-#define SETTLED_TOGETHER 256
+#define BATCH_SIZE 256
 
 /* Users and containers can make cgroups without end; the host's own must still find room. */
 #define SLOTS_FOR_OTHERS (CONTAINER_SLOTS - CONTAINER_SLOTS / 4)
 #define SLOTS_FOR_A_USER (CONTAINER_SLOTS / 4)
-
-struct tracked *tracked[CONTAINER_SLOTS];
-uint32_t tracked_slots;
-enum phase phase;
-
-static bool any_refused, room_freed;
 
 static uint32_t listed_ancestor(const struct tree_node *node)
 {
@@ -34,43 +24,40 @@ static uint32_t listed_ancestor(const struct tree_node *node)
     return NO_SLOT;
 }
 
-static void update_parents_below(const struct tree_node *top)
+static void update_parents_below(struct registry *registry, const struct tree_node *top)
 {
     for (const struct tree_node *node = top; (node = tree_next(top, node));) {
         struct container container;
-        if (container_by_slot(node->slot, &container) == 0) {
+        if (container_copy(&container, registry_at(registry, node->slot)) == 0) {
             container.parent_slot = listed_ancestor(node);
-            registry_put(&container);
+            registry_put(registry, &container);
         }
     }
 }
 
-static void describe_node(const struct tree_node *node, struct container *container)
+static bool inherit(const struct discovery *discovery, const struct tree_node *node,
+                    struct container *container)
 {
-    container->parent_slot = listed_ancestor(node);
-    container->runtime = node->runtime;
-    container->owner = tree_maker(node);
-    cgroup_of_node(node, &container->cgroup);
-}
-
-static bool find_inherited(const struct tree_node *node, struct container *container)
-{
-    for (unsigned i = 0; phase == LATER_WORKER && i < HIERARCHY_MAX; i++) {
-        if (node->directories[i] && registry_inherited(node->directories[i]->key, container) == 0)
+    for (unsigned i = 0; discovery->phase == PHASE_LATER_WORKER && i < HIERARCHY_MAX; i++) {
+        if (node->directories[i] &&
+            registry_inherited(&discovery->registry, 0, node->directories[i]->key, container) == 0)
             return true;
     }
     return false;
 }
 
-/* Its instance is whichever of its directories an earlier mount saw first. */
-static bool recall(const struct tree_node *node, struct container *container)
+/* Asks the modules what an earlier mount knew. That may have keyed it by any of its directories. */
+static bool recall(const struct discovery *discovery, const struct tree_node *node,
+                   struct container *container)
 {
-    for (const struct part *const *part = model_parts(); phase == FIRST_WORKER && *part; part++) {
-        for (unsigned i = 0; (*part)->recall && i < HIERARCHY_MAX; i++) {
+    struct model *model = discovery->model;
+    for (const struct module *const *module = model_modules(model);
+         discovery->phase == PHASE_FIRST_WORKER && *module; module++) {
+        for (unsigned i = 0; (*module)->recall && i < HIERARCHY_MAX; i++) {
             if (!node->directories[i])
                 continue;
             container->instance = node->directories[i]->key;
-            if ((*part)->recall(container, container->name, &container->started_ns))
+            if ((*module)->recall(model, container, container->name, &container->started_ns))
                 return true;
         }
     }
@@ -80,213 +67,201 @@ static bool recall(const struct tree_node *node, struct container *container)
     return false;
 }
 
-static bool is_over_share(const struct tree_node *node, uid_t owner)
+static bool is_over_share(const struct registry *registry, const struct tree_node *node,
+                          uid_t owner)
 {
     bool is_user = owner && owner != geteuid();
-    size_t listed = registry_count(), owned = 0;
-    for (uint32_t slot = 0; is_user && listed >= SLOTS_FOR_A_USER && slot < tracked_slots; slot++)
-        owned += tracked[slot] && tracked[slot]->owner == owner;
+    size_t listed = registry->count, owned = 0;
+    for (uint32_t slot = 0; is_user && listed >= SLOTS_FOR_A_USER && slot < registry->slots_used;
+         slot++) {
+        const struct container *other = registry_at(registry, slot);
+        owned += other && other->owner == owner;
+    }
     return owned >= SLOTS_FOR_A_USER ||
            ((is_user || tree_is_nested(node)) && listed >= SLOTS_FOR_OTHERS);
 }
 
 /* With `only_known`, it is listed only if an earlier worker or mount had listed it. */
-static int list_node(struct tree_node *node, bool only_known, struct container *container)
+static void list_node(struct discovery *discovery, struct tree_node *node, bool only_known)
 {
-    *container = (struct container){.since_ns = phase == LIVE ? boot_ns() : model_since_ns()};
-    bool inherited = find_inherited(node, container);
-    describe_node(node, container);
-    if (!inherited && !recall(node, container) && only_known)
-        return -ENOENT;
-    if (!inherited && (is_over_share(node, container->owner) || registry_reserve(container) < 0)) {
+    struct registry *registry = &discovery->registry;
+    bool live = discovery->phase == PHASE_LIVE;
+    struct container container = {.since_ns = live ? boot_ns() : registry->since_ns};
+    bool inherited = inherit(discovery, node, &container);
+    container.parent_slot = listed_ancestor(node);
+    container.runtime = node->runtime;
+    container.owner = tree_owner(node);
+    tree_cgroup(&discovery->tree, node, &container.cgroup);
+    if (!inherited && !recall(discovery, node, &container) && only_known)
+        return;
+    if ((!inherited && is_over_share(registry, node, container.owner)) ||
+        registry_reserve(registry, &container) < 0) {
         status_count("containers_over_limit", !node->refused);
-        node->refused = any_refused = true;
-        return -ENOSPC;
+        node->refused = discovery->lifecycle.any_refused = true;
+        return;
     }
 
-    struct tracked *state = calloc(1, sizeof(*state));
-    if (!state)
-        return -ENOMEM;
-    state->node = node;
-    state->owner = container->owner;
-    state->idle_cpu_us = phase == LIVE ? 0 : occupancy_cpu_us(&container->cgroup);
-    tracked[container->slot] = state;
-    if (container->slot >= tracked_slots)
-        tracked_slots = container->slot + 1;
-
-    naming_add(container);
-    PARTS_CALL(added, container);
-    registry_put(container);
-    tree_set_container(node, container->slot, container->serial);
-    update_parents_below(node);
-    if (container->running)
-        PARTS_CALL(started, container);
-    return 0;
+    discovery->tracked[container.slot] =
+        (struct tracked){.node = node, .idle_cpu_us = live ? 0 : run_cpu_us(&container.cgroup)};
+    naming_add(discovery, &container);
+    announce(discovery, CHANGE_ADDED, &container);
+    registry_put(registry, &container);
+    tree_set_container(&discovery->tree, node, container.slot, container.serial);
+    update_parents_below(registry, node);
+    if (container.running)
+        announce(discovery, CHANGE_STARTED, &container);
 }
 
-static void forget(uint32_t slot)
-{
-    if (tracked[slot]) {
-        free(tracked[slot]->identity);
-        run_forget_pause(tracked[slot]);
-    }
-    free(tracked[slot]);
-    tracked[slot] = NULL;
-}
-
-void lifecycle_unlist(struct tree_node *node)
+static void unlist_node(struct discovery *discovery, struct tree_node *node)
 {
     struct container container;
-    if (container_by_slot(node->slot, &container) < 0)
+    if (container_copy(&container, registry_at(&discovery->registry, node->slot)) < 0)
         return;
     container.cgroup.present = 0; /* whatever is at its path now is another cgroup */
     if (container.running)
-        run_end(&container);
-    tree_set_container(node, NO_SLOT, 0);
-    update_parents_below(node);
-    registry_remove(container.slot);
-    PARTS_CALL(removed, &container);
-    forget(container.slot);
-    room_freed = true;
-    naming_released(&container, container.name);
+        run_end(discovery, &container);
+    tree_set_container(&discovery->tree, node, NO_SLOT, 0);
+    update_parents_below(&discovery->registry, node);
+    registry_remove(&discovery->registry, container.slot);
+    announce(discovery, CHANGE_REMOVED, &container);
+    discovery->tracked[container.slot] = (struct tracked){0};
+    discovery->lifecycle.room_freed = true;
+    naming_released(discovery, &container, container.name);
 }
 
-static bool can_be_listed(const struct tree_node *node)
+static void list_if_due(struct discovery *discovery, struct tree_node *node, unsigned hints)
 {
-    return node->watched && !node->in_helper && !node->wrapper &&
-           (node->runtime != RUNTIME_NONE || !node->enclosed);
-}
-
-static void list_if_due(struct tree_node *node, unsigned hints)
-{
-    if (node->slot != NO_SLOT || !can_be_listed(node))
+    if (!node->listable || node->slot != NO_SLOT)
         return;
-    bool due = node->runtime != RUNTIME_NONE || occupancy_is_direct(node) ||
-               (!node->children && run_unseen_cpu_us(node, hints & (HINT_CREATED | HINT_JOINED)));
-    struct container container;
-    if (due || phase != LIVE)
-        list_node(node, !due, &container);
+    bool due = node->runtime != RUNTIME_NONE || run_detect(discovery, node, hints);
+    if (due || discovery->phase != PHASE_LIVE)
+        list_node(discovery, node, !due);
 }
 
-static void examine(const struct tree_node *node, unsigned hints)
+static void examine(struct discovery *discovery, const struct tree_node *node, unsigned hints)
 {
     struct container container;
-    if (container_by_slot(node->slot, &container) == 0) {
+    if (container_copy(&container, registry_at(&discovery->registry, node->slot)) == 0) {
         if (container.cgroup.present != node->present) {
             container.cgroup.present = node->present;
-            registry_put(&container);
+            registry_put(&discovery->registry, &container);
         }
-        run_follow(&container, hints);
+        run_follow(discovery, &container, hints);
     }
 
     /* On v1 nothing tells a container of what happens in the cgroups inside it. */
     uint32_t outer = listed_ancestor(node);
-    if (outer != NO_SLOT && tracked[outer]->occupancy != OCCUPANCY_ANNOUNCED)
-        tree_hint(tracked[outer]->node, hints & HINT_JOINED ?: HINT_CHECK);
+    if (outer != NO_SLOT && discovery->tracked[outer].occupancy != OCCUPANCY_UNIFIED)
+        tree_hint(&discovery->tree, discovery->tracked[outer].node,
+                  hints & HINT_JOINED ?: HINT_CHECK);
 }
 
 /* A start after a new listing has the tracer sort all its threads again, so listings go first. */
-void lifecycle_settle(void)
+void lifecycle_update(struct discovery *discovery)
 {
-    struct tree_node *nodes[SETTLED_TOGETHER];
-    unsigned hints[SETTLED_TOGETHER];
-    size_t count;
-    do {
-        count = 0;
-        for (; count < SETTLED_TOGETHER && (nodes[count] = tree_take_hinted(&hints[count]));
-             count++)
-            list_if_due(nodes[count], hints[count]);
+    struct tree_node *nodes[BATCH_SIZE];
+    unsigned hints[BATCH_SIZE];
+    while (discovery->tree.queued) {
+        size_t count = 0;
+        for (; count < BATCH_SIZE && discovery->tree.queued; count++) {
+            nodes[count] = tree_take_hinted(&discovery->tree, &hints[count]);
+            list_if_due(discovery, nodes[count], hints[count]);
+        }
         for (size_t i = 0; i < count; i++)
-            examine(nodes[i], hints[i]);
-    } while (count > 0);
+            examine(discovery, nodes[i], hints[i]);
+    }
 }
 
-void lifecycle_vanishing(struct tree_node *node)
+void lifecycle_removing(struct discovery *discovery, struct tree_node *node)
 {
     /* Something joined it, and it is gone before we could look. */
-    struct container container;
-    if (node->hints & HINT_JOINED && can_be_listed(node) &&
-        (container_by_slot(node->slot, &container) == 0 ||
-         list_node(node, false, &container) == 0) &&
-        !container.started_ns)
-        run_begin(&container, container.since_ns);
+    if (node->hints & HINT_JOINED && node->listable) {
+        if (node->slot == NO_SLOT)
+            list_node(discovery, node, false);
+        struct container container;
+        if (container_copy(&container, registry_at(&discovery->registry, node->slot)) == 0 &&
+            !container.started_ns)
+            run_begin(discovery, &container, container.since_ns);
+    }
 
-    lifecycle_unlist(node);
+    unlist_node(discovery, node);
     uint32_t outer = listed_ancestor(node);
     if (outer != NO_SLOT)
-        tree_hint(tracked[outer]->node, HINT_CHECK);
+        tree_hint(&discovery->tree, discovery->tracked[outer].node, HINT_CHECK);
 }
 
-static void offer_freed_room(void)
+static void retry_refused(struct discovery *discovery)
 {
-    if (!any_refused || !room_freed)
+    if (!discovery->lifecycle.any_refused || !discovery->lifecycle.room_freed)
         return;
-    any_refused = room_freed = false;
-    struct tree_node *root = tree_root();
+    discovery->lifecycle.any_refused = discovery->lifecycle.room_freed = false;
+    struct tree_node *root = tree_find(&discovery->tree, "/");
     for (struct tree_node *node = root; node; node = tree_next(root, node)) {
         if (node->refused && node->slot == NO_SLOT)
-            tree_hint(node, HINT_CHECK);
+            tree_hint(&discovery->tree, node, HINT_CHECK);
     }
 }
 
-bool lifecycle_poll(void)
+bool lifecycle_poll(struct discovery *discovery)
 {
-    offer_freed_room();
+    retry_refused(discovery);
 
-    static uint32_t turn;
-    uint32_t silent = 0;
-    for (uint32_t slot = 0; slot < tracked_slots; slot++) {
-        const struct tracked *state = tracked[slot];
-        if (state && state->pause)
-            tree_hint(state->node, HINT_CHECK);
-        if (!state || state->occupancy != OCCUPANCY_SILENT)
+    uint32_t turn = discovery->lifecycle.turn, v1_only = 0;
+    for (uint32_t slot = 0; slot < discovery->registry.slots_used; slot++) {
+        const struct tracked *state = &discovery->tracked[slot];
+        if (state->pause)
+            tree_hint(&discovery->tree, state->node, HINT_CHECK);
+        if (state->occupancy != OCCUPANCY_V1_ONLY)
             continue;
-        /* A live witness may have been moved out, so each has a full look in its turn. */
-        bool in_turn = silent >= turn && silent < turn + POLLED_IN_FULL;
-        if (in_turn || !state->witness.pid || (kill(state->witness.pid, 0) < 0 && errno == ESRCH))
-            tree_hint(state->node, HINT_CHECK);
-        silent++;
+        /* Its oldest process may be alive but moved out, so each has a full look in its turn. */
+        bool in_turn = v1_only >= turn && v1_only < turn + POLLED_IN_FULL;
+        if (in_turn || !state->oldest.pid || (kill(state->oldest.pid, 0) < 0 && errno == ESRCH))
+            tree_hint(&discovery->tree, state->node, HINT_CHECK);
+        v1_only++;
     }
-    turn = turn + POLLED_IN_FULL < silent ? turn + POLLED_IN_FULL : 0;
-    return silent > 0;
+    discovery->lifecycle.turn = turn + POLLED_IN_FULL < v1_only ? turn + POLLED_IN_FULL : 0;
+    return v1_only > 0;
 }
 
-/* Its cgroup went while no worker ran, unless --cgroup-root has changed. */
-static void settle_inherited(void)
+/* Their cgroups went while no worker ran, or are outside a new --cgroup-root. */
+static void remove_inherited(struct discovery *discovery)
 {
     struct container container;
-    for (uint32_t slot = 0; registry_next_inherited(slot, &container) == 0;) {
+    for (uint32_t slot = 0; registry_inherited(&discovery->registry, slot, 0, &container) == 0;) {
         slot = container.slot + 1;
         container.parent_slot = NO_SLOT;
-        PARTS_CALL(added, &container);
-        if (container.running && tree_watches(container.cgroup.path)) {
-            PARTS_CALL(started, &container);
-            run_end(&container);
+        container.cgroup.hierarchies = discovery->tree.hierarchies;
+        container.cgroup.present = 0;
+        announce(discovery, CHANGE_ADDED, &container);
+        if (container.running && tree_watches(&discovery->tree, container.cgroup.path)) {
+            announce(discovery, CHANGE_STARTED, &container);
+            run_end(discovery, &container);
         }
-        registry_remove(container.slot);
-        PARTS_CALL(removed, &container);
+        registry_remove(&discovery->registry, container.slot);
+        announce(discovery, CHANGE_REMOVED, &container);
     }
 }
 
-void lifecycle_start(bool fresh)
+void lifecycle_start(struct discovery *discovery)
 {
     status_count("containers_over_limit", 0);
-    phase = fresh ? FIRST_WORKER : LATER_WORKER;
+    discovery->phase = model_is_fresh(discovery->model) ? PHASE_FIRST_WORKER : PHASE_LATER_WORKER;
+    discovery->naming.unlist = unlist_node;
 
-    /* Old names go to their old holders, and old runs end, before any newcomer is listed. */
-    struct tree_node *root = tree_root();
+    /* Old names go to their old holders, and old runs end, before any new container is listed. */
+    struct tree_node *root = tree_find(&discovery->tree, "/");
     for (struct tree_node *node = root; node; node = tree_next(root, node)) {
-        struct container container;
-        if (can_be_listed(node))
-            list_node(node, true, &container);
+        if (node->listable)
+            list_node(discovery, node, true);
     }
-    settle_inherited();
-    lifecycle_settle();
-    phase = LIVE;
+    remove_inherited(discovery);
+    lifecycle_update(discovery);
+    discovery->phase = PHASE_LIVE;
 }
 
-void lifecycle_stop(void)
+void lifecycle_stop(struct discovery *discovery)
 {
-    while (tracked_slots > 0)
-        forget(--tracked_slots);
+    for (uint32_t slot = 0; slot < discovery->registry.slots_used; slot++)
+        run_forget_pause(&discovery->tracked[slot]);
+    podman_cache_free(&discovery->naming.cache);
 }

@@ -1,17 +1,17 @@
 /* Decides which cgroups are containers. For the watcher alone. */
 #pragma once
 
-#include "fs/model/discovery/tree.h"
+#include "fs/model/discovery/state.h"
 
-/* After the first scan: lists what exists, and settles what an earlier worker left. */
-void lifecycle_start(bool fresh);
-void lifecycle_stop(void);
+/* After the first scan: lists what exists, and removes what went while no worker ran. */
+void lifecycle_start(struct discovery *discovery);
+void lifecycle_stop(struct discovery *discovery);
 
 /* Looks at every node that has hints. */
-void lifecycle_settle(void);
-void lifecycle_vanishing(struct tree_node *node);
+void lifecycle_update(struct discovery *discovery);
 
-/* Leaves hints where a change would not be announced. Says if there is any such container. */
-bool lifecycle_poll(void);
+/* To be called just before a node's last directory is removed from the tree. */
+void lifecycle_removing(struct discovery *discovery, struct tree_node *node);
 
-void lifecycle_unlist(struct tree_node *node);
+/* Hints at changes that inotify would not report. True if any container needs this often. */
+bool lifecycle_poll(struct discovery *discovery);

@@ -1,15 +1,7 @@
 /* Names, and who keeps one that two containers want. */
 #include "fs/model/discovery/naming.h"
 
-#include <errno.h>
-#include <string.h>
-
-#include "fs/model/discovery/describer.h"
-#include "fs/model/discovery/lifecycle.h"
-#include "fs/model/discovery/registry.h"
-#include "fs/model/discovery/tracked.h"
-#include "fs/model/part.h"
-#include "profilefs/names.h"
+#include "profilefs/base/names.h"
 
 /* A runtime writes its files around a start; later they change only with a rename. */
 #define FIRST_DESCRIBE_GAP_NS (50 * NS_PER_MS)
@@ -19,10 +11,10 @@
 #define FULL_PASS_GAP_NS (200 * NS_PER_MS)
 #define FULL_PASS_SHARE 20
 
-/* An earlier record of a start is that of the run before. */
+/* A start that the runtime recorded more than this before we saw it is that of the run before. */
 #define RECORD_SLACK_NS (50 * NS_PER_MS)
 
-/* A much later one means that the container was made first, and started afterwards. */
+/* One recorded more than this after it means that the container was created first, then started. */
 #define SLOWEST_START_NS (5 * NS_PER_SECOND)
 
 enum rank {
@@ -31,52 +23,61 @@ enum rank {
     RANK_NOT_ROOT = 1 << 2,
 };
 
-static uint64_t next_due_ns;
-
 static bool has_runtime(const struct container *container)
 {
     return container->runtime != RUNTIME_NONE && container->runtime != RUNTIME_PROFILEFS_RUN;
 }
 
-static void free_name_after_clash(struct container *container)
+/* Another container that is listed under this one's name, or NULL. */
+static const struct container *name_holder(const struct discovery *discovery,
+                                           const struct container *container)
 {
-    const char *wanted = tracked[container->slot]->wanted;
-    struct container holder;
+    const struct container *holder = registry_named(&discovery->registry, container->name);
+    return holder && holder->slot != container->slot ? holder : NULL;
+}
+
+static void take_clash_name(const struct discovery *discovery, struct container *container)
+{
+    const char *wanted = discovery->tracked[container->slot].wanted;
     unsigned attempt = 0;
     do
         name_after_clash(wanted, container->cgroup.path, attempt++, container->name);
-    while (container_by_name(container->name, &holder) == 0 && holder.slot != container->slot);
+    while (name_holder(discovery, container));
 }
 
-static void claim_name(struct container *container)
+static void publish(struct discovery *discovery, const struct container *container,
+                    const char *old_name)
 {
-    const struct tracked *state = tracked[container->slot];
-    struct container holder;
-    TEXT_COPY(container->name, state->wanted);
-    if (container_by_name(state->wanted, &holder) < 0 || holder.slot == container->slot)
+    struct change renamed = {.kind = CHANGE_RENAMED, .container = container, .old_name = old_name};
+    registry_put(&discovery->registry, container);
+    if (strcmp(container->name, old_name) != 0)
+        model_announce(discovery->model, &renamed);
+}
+
+static void claim_name(struct discovery *discovery, struct container *container)
+{
+    const struct tracked *state = &discovery->tracked[container->slot];
+
+    /* One that has lost a clash keeps the name that it got for that. */
+    char clash_name[NAME_SIZE];
+    name_after_clash(state->wanted, container->cgroup.path, 0, clash_name);
+    if (strcmp(container->name, clash_name) == 0 && !name_holder(discovery, container))
         return;
 
-    const struct tracked *rival = tracked[holder.slot];
-    if (state->rank == rival->rank && state->identity && holder.runtime == container->runtime &&
-        holder.owner == container->owner && holder.ended_ns) {
-        lifecycle_unlist(rival->node); /* what is left of its forerunner */
-    } else if (state->rank < rival->rank) {
-        free_name_after_clash(&holder);
-        registry_put(&holder);
-        PARTS_CALL(renamed, &holder, state->wanted);
-    }
-    if (container_by_name(state->wanted, &holder) == 0 && holder.slot != container->slot)
-        free_name_after_clash(container);
-}
-
-/* Whether it may go on with the name that it has: one that it got by losing a clash. */
-static bool keeps_clash_name(const struct container *container)
-{
-    char name[NAME_SIZE];
     struct container holder;
-    name_after_clash(tracked[container->slot]->wanted, container->cgroup.path, 0, name);
-    return strcmp(container->name, name) == 0 &&
-           (container_by_name(name, &holder) < 0 || holder.slot == container->slot);
+    TEXT_COPY(container->name, state->wanted);
+    if (container_copy(&holder, name_holder(discovery, container)) < 0)
+        return;
+    const struct tracked *held = &discovery->tracked[holder.slot];
+    if (state->rank == held->rank && state->has_metadata && holder.runtime == container->runtime &&
+        holder.owner == container->owner && holder.ended_ns) {
+        discovery->naming.unlist(discovery, held->node); /* left over from before a re-creation */
+    } else if (state->rank < held->rank) {
+        take_clash_name(discovery, &holder);
+        publish(discovery, &holder, state->wanted);
+    }
+    if (name_holder(discovery, container))
+        take_clash_name(discovery, container);
 }
 
 static uint64_t recorded_start_ns(const struct container *container, double unix_seconds)
@@ -96,40 +97,39 @@ static bool may_pass_for_another(const struct container *container, const char *
            (strchr(name, '@') || strspn(name, "0123456789abcdef") >= SHORT_ID_LENGTH);
 }
 
-static void choose_names(struct container *container, const struct runtime_identity *identity,
-                         bool nested)
+static void choose_names(struct discovery *discovery, struct container *container,
+                         const struct runtime_identity *identity, bool nested)
 {
-    struct tracked *state = tracked[container->slot];
+    char *wanted = discovery->tracked[container->slot].wanted;
     char owner[16] = "", path[PATH_MAX];
     if (container->owner)
         snprintf(owner, sizeof(owner), "@%u", (unsigned)container->owner);
     name_from_text(identity->job, *identity->job ? owner : "", container->job);
 
-    TEXT_COPY(path, tree_relative_path(state->node));
+    TEXT_COPY(path, container->cgroup.path + discovery->tree.watched_root_length + 1);
     for (char *slash = path; (slash = strchr(slash, '/'));)
         *slash = '-';
     const char *text =
         container->runtime == RUNTIME_NONE || !*identity->name ? path : identity->name;
     bool marked = has_runtime(container) || may_pass_for_another(container, text);
-    name_from_text(text, marked ? owner : "", state->wanted);
+    name_from_text(text, marked ? owner : "", wanted);
 
     /* Each system container has the host's services' names, and must not share their history. */
     if (nested && container->runtime == RUNTIME_SYSTEMD) {
-        TEXT_COPY(path, state->wanted);
-        name_after_clash(path, container->cgroup.path, 0, state->wanted);
+        TEXT_COPY(path, wanted);
+        name_after_clash(path, container->cgroup.path, 0, wanted);
     }
 }
 
-static void take_identity(struct container *container, const struct runtime_identity *identity,
-                          bool complete)
+static void take_identity(struct discovery *discovery, struct container *container,
+                          const struct runtime_identity *identity, bool complete)
 {
-    struct tracked *state = tracked[container->slot];
+    struct tracked *state = &discovery->tracked[container->slot];
     bool nested = tree_is_nested(state->node);
     state->rank = (container->owner ? RANK_NOT_ROOT : 0) | (nested ? RANK_NESTED : 0) |
                   (has_runtime(container) ? 0 : RANK_NO_RUNTIME);
-    state->named = container->named = complete || !*identity->id;
-    container->vouched =
-        !container->owner && !nested && (!state->identity || (complete && identity->root_metadata));
+    state->named = complete || !*identity->id;
+    container->named_by_root = !container->owner && !nested && complete && identity->root_metadata;
     container->batch = identity->batch;
     TEXT_COPY(container->id, identity->id);
 
@@ -141,148 +141,145 @@ static void take_identity(struct container *container, const struct runtime_iden
         container->shown_ns =
             container->running && moves_little ? boot_ns() - container->started_ns : 0;
     }
-    choose_names(container, identity, nested);
+    choose_names(discovery, container, identity, nested);
 }
 
-static void schedule(struct tracked *state, uint64_t gap_ns)
+static void schedule(struct discovery *discovery, struct tracked *state, uint64_t gap_ns)
 {
     state->describe_gap_ns = gap_ns < LONGEST_DESCRIBE_GAP_NS ? gap_ns : LONGEST_DESCRIBE_GAP_NS;
     state->describe_ns = boot_ns() + state->describe_gap_ns;
-    if (state->describe_ns < next_due_ns)
-        next_due_ns = state->describe_ns;
+    if (state->describe_ns < discovery->naming.next_due_ns)
+        discovery->naming.next_due_ns = state->describe_ns;
 }
 
-void naming_add(struct container *container)
+void naming_add(struct discovery *discovery, struct container *container)
 {
-    struct tracked *state = tracked[container->slot];
+    struct tracked *state = &discovery->tracked[container->slot];
     struct runtime_identity identity;
     runtime_recognise(container->cgroup.path, &identity);
-    if (identity.needs_metadata && (state->identity = malloc(sizeof(identity))))
-        *state->identity = identity;
+    state->has_metadata = identity.needs_metadata;
 
-    bool complete = !identity.needs_metadata;
+    bool complete = !state->has_metadata;
     if (!complete && !container->owner) {
         struct occupant member = {0};
-        occupancy_oldest(&container->cgroup, &member, NULL);
-        complete = runtime_describe(model_settings(), 0, member.pid, &identity) == 0;
+        cgroup_oldest_process(&container->cgroup, &member, NULL);
+        complete = runtime_describe(model_settings(discovery->model), &discovery->naming.cache, 0,
+                                    member.pid, &identity) == 0;
     }
-    if (state->identity)
-        schedule(state, container->owner ? 0 : FIRST_DESCRIBE_GAP_NS);
+    if (state->has_metadata)
+        schedule(discovery, state, container->owner ? 0 : FIRST_DESCRIBE_GAP_NS);
 
     /* What an earlier worker or mount knew stands until the runtime's files can be read. */
     struct container known = *container;
-    take_identity(container, &identity, complete);
+    take_identity(discovery, container, &identity, complete);
     if (!complete && *known.name && strcmp(known.name, state->wanted) != 0) {
         TEXT_COPY(state->wanted, known.name);
-        state->named = container->named = true;
+        state->named = true;
         container->batch |= known.batch;
-        container->vouched = known.vouched;
+        container->named_by_root = known.named_by_root;
         if (*known.job)
             TEXT_COPY(container->job, known.job);
     }
-    if (!keeps_clash_name(container))
-        claim_name(container);
+    claim_name(discovery, container);
 }
 
-void naming_started(const struct container *container)
+void naming_started(struct discovery *discovery, const struct container *container)
 {
-    struct tracked *state = tracked[container->slot];
-    if (state->identity && !container->found_running)
-        schedule(state, container->named ? FIRST_DESCRIBE_GAP_NS : 0);
+    struct tracked *state = &discovery->tracked[container->slot];
+    if (state->has_metadata && !container->found_running)
+        schedule(discovery, state, state->named ? FIRST_DESCRIBE_GAP_NS : 0);
 }
 
-void naming_released(const struct container *holder, const char *name)
+void naming_released(struct discovery *discovery, const struct container *holder, const char *name)
 {
-    for (uint32_t slot = 0; runtime_confines(holder->runtime) && slot < tracked_slots; slot++) {
-        struct container heir, current;
-        if (!tracked[slot] || !tracked[slot]->identity ||
-            strcmp(tracked[slot]->wanted, name) != 0 || container_by_slot(slot, &heir) < 0 ||
-            heir.runtime != holder->runtime || heir.owner != holder->owner ||
-            !heir.vouched != !holder->vouched || container_by_name(name, &current) == 0)
+    const struct registry *registry = &discovery->registry;
+    if (!runtime_confines(holder->runtime) || registry_named(registry, name))
+        return;
+    for (uint32_t slot = 0; slot < registry->slots_used; slot++) {
+        const struct tracked *state = &discovery->tracked[slot];
+        struct container next;
+        if (!state->has_metadata || strcmp(state->wanted, name) != 0 ||
+            container_copy(&next, registry_at(registry, slot)) < 0 ||
+            next.runtime != holder->runtime || next.owner != holder->owner ||
+            next.named_by_root != holder->named_by_root)
             continue;
         char old_name[NAME_SIZE];
-        TEXT_COPY(old_name, heir.name);
-        TEXT_COPY(heir.name, name);
-        registry_put(&heir);
-        PARTS_CALL(renamed, &heir, old_name);
+        TEXT_COPY(old_name, next.name);
+        TEXT_COPY(next.name, name);
+        publish(discovery, &next, old_name);
+        return;
     }
 }
 
-static void apply(const struct description *description)
+static void apply(struct discovery *discovery, const struct description *description)
 {
     struct container container;
-    if (container_by_slot(description->slot, &container) < 0 ||
+    if (container_copy(&container, registry_at(&discovery->registry, description->slot)) < 0 ||
         container.serial != description->serial)
         return;
-    struct tracked *state = tracked[container.slot];
+    struct tracked *state = &discovery->tracked[container.slot];
     state->describing = false;
-    schedule(state, state->describe_gap_ns ? state->describe_gap_ns * 2 : FIRST_DESCRIBE_GAP_NS);
+    schedule(discovery, state, state->describe_gap_ns * 2 ?: FIRST_DESCRIBE_GAP_NS);
     if (description->result < 0)
         return;
 
     char old_name[NAME_SIZE], old_wanted[NAME_SIZE];
     TEXT_COPY(old_name, container.name);
     TEXT_COPY(old_wanted, state->wanted);
-    take_identity(&container, &description->identity, true);
-    if (strcmp(state->wanted, old_wanted) != 0 && !keeps_clash_name(&container))
-        claim_name(&container);
-    registry_put(&container);
-
-    if (strcmp(container.name, old_name) != 0) {
-        PARTS_CALL(renamed, &container, old_name);
-        naming_released(&container, old_name);
-    }
+    take_identity(discovery, &container, &description->identity, true);
+    if (strcmp(state->wanted, old_wanted) != 0)
+        claim_name(discovery, &container);
+    publish(discovery, &container, old_name);
+    naming_released(discovery, &container, old_name);
 }
 
-static void describe(uint32_t slot)
+static void describe(struct discovery *discovery, const struct container *container)
 {
-    struct tracked *state = tracked[slot];
-    struct container container;
-    if (container_by_slot(slot, &container) < 0)
-        return;
-    if (!state->named && container.running && !occupant_is_alive(&state->witness))
-        occupancy_oldest(&container.cgroup, &state->witness, NULL);
+    struct tracked *state = &discovery->tracked[container->slot];
+    if (!state->named && container->running && !occupant_is_alive(&state->oldest))
+        cgroup_oldest_process(&container->cgroup, &state->oldest, NULL);
 
     struct description description = {
-        .slot = slot,
-        .serial = container.serial,
-        .owner = container.owner,
-        .member = state->witness.pid,
-        .identity = *state->identity,
+        .slot = container->slot,
+        .serial = container->serial,
+        .owner = container->owner,
+        .member = state->oldest.pid,
     };
-    if (container.owner) {
-        state->describing = describer_ask(&description) == 0;
+    runtime_recognise(container->cgroup.path, &description.identity);
+    if (container->owner) {
+        state->describing = describer_ask(&discovery->describer, &description) == 0;
         return;
     }
     description.result =
-        runtime_describe(model_settings(), 0, description.member, &description.identity);
-    apply(&description);
+        runtime_describe(model_settings(discovery->model), &discovery->naming.cache, 0,
+                         description.member, &description.identity);
+    apply(discovery, &description);
 }
 
-uint64_t naming_refresh(bool urgent)
+uint64_t naming_refresh(struct discovery *discovery, bool urgent)
 {
-    static uint64_t next_full_pass_ns;
-    for (struct description description; describer_take(&description);)
-        apply(&description);
+    for (struct description *done; (done = describer_take(&discovery->describer)); free(done))
+        apply(discovery, done);
 
-    uint64_t now = boot_ns();
-    if (!urgent && now < next_due_ns)
-        return next_due_ns;
-    bool full_pass = urgent && now >= next_full_pass_ns;
+    uint64_t now = boot_ns(), *next_due_ns = &discovery->naming.next_due_ns;
+    if (!urgent && now < *next_due_ns)
+        return *next_due_ns;
+    bool full_pass = urgent && now >= discovery->naming.next_full_pass_ns;
 
-    next_due_ns = UINT64_MAX;
-    for (uint32_t slot = 0; slot < tracked_slots; slot++) {
-        const struct tracked *state = tracked[slot];
-        if (!state || !state->identity || state->describing)
+    *next_due_ns = UINT64_MAX;
+    for (uint32_t slot = 0; slot < discovery->registry.slots_used; slot++) {
+        const struct tracked *state = &discovery->tracked[slot];
+        if (!state->has_metadata || state->describing)
             continue;
         bool awaited = urgent && !state->named && state->describe_gap_ns < LONGEST_DESCRIBE_GAP_NS;
         /* Those that are nearly due come along, to save wake-ups. */
         if (full_pass || awaited || state->describe_ns <= now + state->describe_gap_ns / 4)
-            describe(slot);
-        else if (state->describe_ns < next_due_ns)
-            next_due_ns = state->describe_ns;
+            describe(discovery, registry_at(&discovery->registry, slot));
+        else if (state->describe_ns < *next_due_ns)
+            *next_due_ns = state->describe_ns;
     }
     if (full_pass)
-        next_full_pass_ns = now + FULL_PASS_GAP_NS + (boot_ns() - now) * FULL_PASS_SHARE;
-    return next_due_ns;
+        discovery->naming.next_full_pass_ns =
+            now + FULL_PASS_GAP_NS + (boot_ns() - now) * FULL_PASS_SHARE;
+    return *next_due_ns;
 }

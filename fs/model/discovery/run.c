@@ -1,17 +1,17 @@
 /* Follows a listed container from run to run. */
 #include "fs/model/discovery/run.h"
 
-#include <string.h>
+#include <sys/param.h>
+#include <sys/xattr.h>
+#include <unistd.h>
 
 #include "fs/model/discovery/naming.h"
-#include "fs/model/discovery/registry.h"
-#include "fs/model/discovery/scan.h"
-#include "fs/model/measure.h"
+#include "profilefs/model/measure.h"
 
 /* Less CPU time than this may be the tail of the last process's exit, and no new run. */
 #define UNSEEN_RUN_CPU_US 300
 
-/* A process that starts a new run has only just been made, and the old run was not that young. */
+/* For a refill to be a new run: the greatest age of its process, and the least of the old run. */
 #define REFILL_AGE_NS NS_PER_SECOND
 #define SETTLED_RUN_NS (50 * NS_PER_MS)
 
@@ -24,42 +24,112 @@ struct pause {
     struct profile last;
 };
 
-void run_begin(struct container *container, uint64_t started_ns)
+/* False if the file is empty or missing. */
+static bool read_start(const struct tree *tree, const struct tree_node *node, unsigned hierarchy,
+                       const char *file, char *text, size_t size)
+{
+    CLEANUP(close_fd)
+    int fd = node->directories[hierarchy] ? tree_open(tree, node, hierarchy, file) : -1;
+    ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
+
+static bool holds_thread(const struct tree *tree, const struct tree_node *node, unsigned hierarchy)
+{
+    const char *file = (int)hierarchy == tree->hierarchies->unified ? "cgroup.threads" : "tasks";
+    char text[2];
+    return read_start(tree, node, hierarchy, file, text, sizeof(text));
+}
+
+/* Descendants included. */
+static enum occupancy occupancy_of(const struct tree *tree, const struct tree_node *node)
+{
+    int unified = tree->hierarchies->unified;
+    char events[64];
+    if (unified >= 0 &&
+        read_start(tree, node, (unsigned)unified, "cgroup.events", events, sizeof(events)) &&
+        strstr(events, "populated 1"))
+        return OCCUPANCY_UNIFIED;
+
+    for (const struct tree_node *inner = node; inner; inner = tree_next(node, inner)) {
+        for (unsigned i = 0; i < tree->hierarchies->count; i++) {
+            if ((int)i != unified && holds_thread(tree, inner, i))
+                return OCCUPANCY_V1_ONLY;
+        }
+    }
+    return OCCUPANCY_EMPTY;
+}
+
+uint64_t run_cpu_us(const struct cgroup *cgroup)
+{
+    struct figures figures;
+    figures_clear(&figures);
+    cgroup_read_cpu(cgroup, &figures);
+    double usage = figures.of[FIGURE_CPU_USAGE_US];
+    return isnan(usage) ? 0 : (uint64_t)usage;
+}
+
+void run_begin(struct discovery *discovery, struct container *container, uint64_t started_ns)
 {
     container->running = true;
-    container->found_running = phase == FIRST_WORKER;
+    container->found_running = discovery->phase == PHASE_FIRST_WORKER;
     container->started_ns = started_ns;
     container->ended_ns = 0;
-    if (phase != FIRST_WORKER)
+    if (!container->found_running)
         container->recorded_ns = 0;
-    registry_put(container);
-    naming_started(container);
-    PARTS_CALL(started, container);
+    registry_put(&discovery->registry, container);
+    naming_started(discovery, container);
+    announce(discovery, CHANGE_STARTED, container);
 }
 
-/* Cgroups are read by path, so this is asked after reading, before anything is believed. */
-static bool is_replaced(const struct container *container)
+/* Whether another cgroup has taken its path since the last scan, so that we may have read that. */
+static bool is_replaced(const struct discovery *discovery, const struct container *container)
 {
-    return tracked[container->slot] && scan_is_replaced(tracked[container->slot]->node);
+    const struct tree_node *node = discovery->tracked[container->slot].node;
+    for (unsigned i = 0; node && i < HIERARCHY_MAX; i++) {
+        struct stat status;
+        uint64_t key =
+            node->directories[i] ? tree_stat(&discovery->tree, node->path, i, &status) : 0;
+        if (key && key != node->directories[i]->key)
+            return true;
+    }
+    return false;
 }
 
-static void begin_if_own(struct container *container, uint64_t started_ns, unsigned hints)
+static void begin_unless_replaced(struct discovery *discovery, struct container *container,
+                                  uint64_t started_ns, unsigned hints)
 {
     bool first_joined = hints & HINT_JOINED && !container->started_ns;
-    if (first_joined || !is_replaced(container))
-        run_begin(container, started_ns);
+    if (first_joined || !is_replaced(discovery, container))
+        run_begin(discovery, container, started_ns);
 }
 
-static void measure_end(struct container *container, struct profile *last)
+static void measure_last(struct model *model, const struct container *container,
+                         struct profile *profile)
+{
+    source_set sources = {0};
+    for (enum source source = 0; source < SOURCE_COUNT; source++) {
+        if (!source_infos[source].waits && !source_infos[source].per_reader)
+            sources_add(&sources, source);
+    }
+    struct target target = {model, SUBJECT_CONTAINER, container, NULL, 0, 0};
+    measure_fill(&target, sources, profile);
+    profile->figures.of[FIGURE_UPTIME] = container_uptime_ms(container, container->ended_ns);
+    profile_set_text(profile, TEXT_STATE, "exited");
+}
+
+static void measure_end(struct discovery *discovery, struct container *container,
+                        struct profile *last)
 {
     container->running = false;
     container->ended_ns = boot_ns();
-    PARTS_CALL(ending, container);
-    measure_last(container, last);
-    if (container->cgroup.present && is_replaced(container)) {
+    announce(discovery, CHANGE_ENDING, container);
+    measure_last(discovery->model, container, last);
+    if (container->cgroup.present && is_replaced(discovery, container)) {
         profile_free(last);
         container->cgroup.present = 0;
-        measure_last(container, last);
+        measure_last(discovery->model, container, last);
     }
 }
 
@@ -71,157 +141,169 @@ void run_forget_pause(struct tracked *state)
     state->pause = NULL;
 }
 
-void run_end(struct container *container)
+void run_end(struct discovery *discovery, struct container *container)
 {
-    struct tracked *state = tracked[container->slot];
-    if (state && state->pause) {
+    struct tracked *state = &discovery->tracked[container->slot];
+    CLEANUP(profile_free) struct profile last = {0};
+    struct change ended = {.kind = CHANGE_ENDED, .container = container, .profile = &last};
+    if (state->pause) {
         container->running = false;
         container->ended_ns = state->pause->began_ns;
-        PARTS_CALL(ending, container);
-        PARTS_CALL(ended, container, &state->pause->last);
-        run_forget_pause(state);
-        return;
+        announce(discovery, CHANGE_ENDING, container);
+        ended.profile = &state->pause->last;
+    } else {
+        measure_end(discovery, container, &last);
     }
-    CLEANUP(profile_free) struct profile last = {0};
-    measure_end(container, &last);
-    PARTS_CALL(ended, container, &last);
+    model_announce(discovery->model, &ended);
+    run_forget_pause(state);
 }
 
 /* The registry hears last, so that a worker that dies meanwhile leaves the run to the next. */
-static void finish_run(struct container *container)
+static void finish_run(struct discovery *discovery, struct container *container)
 {
-    run_end(container);
-    registry_put(container);
-    tracked[container->slot]->idle_cpu_us = occupancy_cpu_us(&container->cgroup);
-    tracked[container->slot]->witness = (struct occupant){0};
+    run_end(discovery, container);
+    registry_put(&discovery->registry, container);
+    discovery->tracked[container->slot].idle_cpu_us = run_cpu_us(&container->cgroup);
+    discovery->tracked[container->slot].oldest = (struct occupant){0};
 }
 
 /*
  * systemd lets a service's cgroup empty between ExecStartPre and ExecStart, and says that the run
  * goes on by keeping its invocation ID. The end is measured now, while the cgroup is still there.
  */
-static void notice_emptiness(struct container *container)
+static void notice_emptiness(struct discovery *discovery, struct container *container)
 {
-    struct tracked *state = tracked[container->slot];
+    struct tracked *state = &discovery->tracked[container->slot];
     if (*state->invocation && !state->pause && (state->pause = malloc(sizeof(*state->pause)))) {
         struct container ended = *container;
-        measure_end(&ended, &state->pause->last);
+        measure_end(discovery, &ended, &state->pause->last);
         state->pause->began_ns = ended.ended_ns;
     } else if (!state->pause || state->pause->began_ns + LONGEST_PAUSE_NS < boot_ns()) {
-        finish_run(container);
+        finish_run(discovery, container);
     }
 }
 
-static void follow_invocation(struct container *container)
+static void follow_invocation(struct discovery *discovery, struct container *container)
 {
-    struct tracked *state = tracked[container->slot];
-    char invocation[INVOCATION_SIZE];
-    if (container->runtime != RUNTIME_SYSTEMD || !occupancy_invocation(state->node, invocation))
+    struct tracked *state = &discovery->tracked[container->slot];
+    int unified = discovery->tree.hierarchies->unified;
+    if (container->runtime != RUNTIME_SYSTEMD || unified < 0)
         return;
-    if (container->running && *state->invocation && strcmp(state->invocation, invocation) != 0)
-        finish_run(container);
-    TEXT_COPY(state->invocation, invocation);
+    char id[sizeof(state->invocation)] = "";
+    CLEANUP(close_fd) int fd = tree_open(&discovery->tree, state->node, (unsigned)unified, ".");
+    if (fd < 0 || (fgetxattr(fd, "trusted.invocation_id", id, sizeof(id) - 1) <= 0 &&
+                   fgetxattr(fd, "user.invocation_id", id, sizeof(id) - 1) <= 0))
+        return;
+    if (container->running && *state->invocation && strcmp(state->invocation, id) != 0)
+        finish_run(discovery, container);
+    TEXT_COPY(state->invocation, id);
 }
 
-static uint64_t later_of(uint64_t left, uint64_t right)
+static void notice_start(struct discovery *discovery, struct container *container, unsigned hints)
 {
-    return left > right ? left : right;
-}
-
-/* A busy node notices late, and a process's own start says nothing of when it was moved in. */
-static uint64_t correct_start_ns(const struct container *container, uint64_t started_ns)
-{
-    for (const struct part *const *part = model_parts(); *part; part++) {
-        uint64_t entered_ns = (*part)->entered ? (*part)->entered(container) : 0;
-        if (entered_ns && entered_ns < started_ns)
-            started_ns = entered_ns;
-    }
-    return started_ns;
-}
-
-static void notice_start(struct container *container, unsigned hints)
-{
-    struct occupant *oldest = &tracked[container->slot]->witness;
+    struct model *model = discovery->model;
+    struct occupant *oldest = &discovery->tracked[container->slot].oldest;
     uint64_t started_ns = boot_ns();
-    bool found = occupancy_oldest(&container->cgroup, oldest, NULL) == 0;
+    bool found = cgroup_oldest_process(&container->cgroup, oldest, NULL) == 0;
 
-    if (phase == FIRST_WORKER)
+    if (discovery->phase == PHASE_FIRST_WORKER)
         started_ns = container->started_ns ?: container->recorded_ns
                                             ?: found ? oldest->start_ns
                                                      : started_ns;
-    else if (found && hints == HINT_CHECK) /* the moment itself was missed */
-        started_ns = later_of(oldest->start_ns, later_of(container->ended_ns, model_since_ns()));
-    begin_if_own(container, correct_start_ns(container, started_ns), hints);
+    else if (found && hints == HINT_CHECK) /* no event marked the moment */
+        started_ns = MAX(oldest->start_ns, MAX(container->ended_ns, model_since_ns(model)));
+
+    /* A busy node notices late, and a process's own start says nothing of when it was moved in. */
+    MODULE_EACH(module, model) {
+        uint64_t entered_ns = (*module)->entered ? (*module)->entered(model, container) : 0;
+        if (entered_ns && entered_ns < started_ns)
+            started_ns = entered_ns;
+    }
+    begin_unless_replaced(discovery, container, started_ns, hints);
 }
 
 /*
  * A cgroup can empty and refill faster than we look. Then the process that we knew is gone, and all
  * that is there descends from one that has just joined. An OCI runtime makes a new cgroup instead.
  */
-static void notice_refill(struct container *container)
+static void notice_refill(struct discovery *discovery, struct container *container)
 {
-    struct tracked *state = tracked[container->slot];
-    if (state->identity && runtime_confines(container->runtime))
+    struct tracked *state = &discovery->tracked[container->slot];
+    if (state->has_metadata && runtime_confines(container->runtime))
         return;
     struct occupant oldest;
     size_t roots;
-    if (occupant_is_alive(&state->witness) ||
-        occupancy_oldest(&container->cgroup, &oldest, &roots) < 0)
+    if (occupant_is_alive(&state->oldest) ||
+        cgroup_oldest_process(&container->cgroup, &oldest, &roots) < 0)
         return;
 
     uint64_t now = boot_ns();
-    if (state->witness.pid && roots == 1 && oldest.start_ns + REFILL_AGE_NS > now &&
+    if (state->oldest.pid && roots == 1 && oldest.start_ns + REFILL_AGE_NS > now &&
         oldest.start_ns + SETTLED_RUN_NS > container->started_ns &&
         container->started_ns + SETTLED_RUN_NS < now) {
-        finish_run(container);
-        begin_if_own(container, boot_ns(), 0);
+        finish_run(discovery, container);
+        begin_unless_replaced(discovery, container, boot_ns(), 0);
     }
-    state->witness = oldest;
+    state->oldest = oldest;
 }
 
-uint64_t run_unseen_cpu_us(const struct tree_node *node, unsigned hints)
+/* The CPU time of a run that began and ended between two looks, or 0. */
+static uint64_t unseen_cpu_us(struct discovery *discovery, const struct tree_node *node,
+                              unsigned hints)
 {
     bool new_leaf = hints & HINT_CREATED && !node->children;
-    if (phase != LIVE || !(new_leaf || hints & (HINT_JOINED | HINT_REFILL)))
+    if (discovery->phase != PHASE_LIVE || !(new_leaf || hints & (HINT_JOINED | HINT_REFILL)))
         return 0;
     struct cgroup cgroup;
-    cgroup_of_node(node, &cgroup);
-    uint64_t used = occupancy_cpu_us(&cgroup);
-    uint64_t before = node->slot == NO_SLOT ? 0 : tracked[node->slot]->idle_cpu_us;
-    /* Had a process joined since it was seen empty, its time would look the same. */
-    return used > before + UNSEEN_RUN_CPU_US && occupancy_of(node) == OCCUPANCY_EMPTY
-               ? used - before
-               : 0;
+    tree_cgroup(&discovery->tree, node, &cgroup);
+    uint64_t used = run_cpu_us(&cgroup);
+    uint64_t before = node->slot == NO_SLOT ? 0 : discovery->tracked[node->slot].idle_cpu_us;
+    if (used <= before + UNSEEN_RUN_CPU_US)
+        return 0;
+    /* The time may be that of a process that has joined since the cgroup was seen empty. */
+    return occupancy_of(&discovery->tree, node) == OCCUPANCY_EMPTY ? used - before : 0;
 }
 
-/* All that is known of its length is its CPU time. */
-static void begin_unseen_run(struct container *container, uint64_t cpu_us, unsigned hints)
+bool run_detect(struct discovery *discovery, const struct tree_node *node, unsigned hints)
 {
-    uint64_t now = boot_ns(), cpu_ns = cpu_us * NS_PER_US;
-    begin_if_own(container, later_of(now > cpu_ns ? now - cpu_ns : 0, container->ended_ns), hints);
+    for (unsigned i = 0; i < discovery->tree.hierarchies->count; i++) {
+        if (holds_thread(&discovery->tree, node, i))
+            return true;
+    }
+    return !node->children && unseen_cpu_us(discovery, node, hints & (HINT_CREATED | HINT_JOINED));
 }
 
-void run_follow(struct container *container, unsigned hints)
+/* All that is known of such a run's length is its CPU time. */
+static void notice_unseen_run(struct discovery *discovery, struct container *container,
+                              unsigned hints)
 {
-    struct tracked *state = tracked[container->slot];
-    state->occupancy = occupancy_of(state->node);
-    follow_invocation(container);
+    const struct tree_node *node = discovery->tracked[container->slot].node;
+    uint64_t cpu_ns = unseen_cpu_us(discovery, node, hints) * NS_PER_US, now = boot_ns();
+    uint64_t started_ns = MAX(now > cpu_ns ? now - cpu_ns : 0, container->ended_ns);
+    if (cpu_ns)
+        begin_unless_replaced(discovery, container, started_ns, hints);
+}
+
+void run_follow(struct discovery *discovery, struct container *container, unsigned hints)
+{
+    struct tracked *state = &discovery->tracked[container->slot];
+    state->occupancy = occupancy_of(&discovery->tree, state->node);
+    follow_invocation(discovery, container);
 
     if (state->occupancy == OCCUPANCY_EMPTY) {
-        uint64_t cpu_us = container->running ? 0 : run_unseen_cpu_us(state->node, hints);
-        if (cpu_us)
-            begin_unseen_run(container, cpu_us, hints);
+        if (!container->running)
+            notice_unseen_run(discovery, container, hints);
         if (container->running)
-            notice_emptiness(container);
+            notice_emptiness(discovery, container);
         return;
     }
 
     run_forget_pause(state);
     if (!container->running)
-        notice_start(container, hints);
+        notice_start(discovery, container, hints);
     else if (hints & HINT_REFILL && !*state->invocation)
-        notice_refill(container);
-    else if ((phase != LIVE || state->occupancy == OCCUPANCY_SILENT) &&
-             !occupant_is_alive(&state->witness))
-        occupancy_oldest(&container->cgroup, &state->witness, NULL);
+        notice_refill(discovery, container);
+    else if ((discovery->phase != PHASE_LIVE || state->occupancy == OCCUPANCY_V1_ONLY) &&
+             !occupant_is_alive(&state->oldest))
+        cgroup_oldest_process(&container->cgroup, &state->oldest, NULL);
 }

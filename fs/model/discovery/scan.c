@@ -4,13 +4,11 @@
  */
 #include "fs/model/discovery/scan.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inotifytools/inotify.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "profilefs/status.h"
+#include "fs/model/discovery/lifecycle.h"
+#include "profilefs/base/status.h"
 
 #define DIRECTORY_EVENTS                                                                           \
     (IN_CREATE | IN_DELETE | IN_MOVE | IN_MODIFY | IN_ATTRIB | IN_ONLYDIR | IN_DONT_FOLLOW)
@@ -18,138 +16,85 @@
 /* Leaves room for a mount point before a path, and a control file after it. */
 #define LONGEST_PATH (PATH_MAX - 384)
 
-struct watch {
-    int number;
-    struct tree_directory *directory;
-    UT_hash_handle hh;
-};
-
 typedef LIST_OF(struct tree_node *) node_list;
 
-static int inotify = -1;
-static struct watch *watches;
-static size_t unwatched;
-static void (*on_vanishing)(struct tree_node *node);
-
-static void report_state(int error)
+static void fall_back_to_rescans(struct scan *scan, int error)
 {
-    if (error)
+    if (!scan->partial)
         status_set("discovery", "rescanning each second: inotify: %s",
                    error == ENOSPC ? "fs.inotify.max_user_watches reached" : strerror(error));
-    else
-        status_set("discovery", "inotify");
+    scan->partial = true;
 }
 
-int scan_start(void (*vanishing)(struct tree_node *node))
+void scan_start(struct scan *scan, struct discovery *discovery)
 {
-    on_vanishing = vanishing;
-    inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    report_state(inotify < 0 ? errno : 0);
+    *scan = (struct scan){.discovery = discovery, .tree = &discovery->tree};
+    status_set("discovery", "inotify");
+    scan->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (scan->inotify < 0)
+        fall_back_to_rescans(scan, errno);
     status_count("inotify_overflows", 0);
-    return 0;
 }
 
-void scan_stop(void)
+void scan_stop(struct scan *scan)
 {
-    struct watch *watch = watches;
-    HASH_CLEAR(hh, watches);
-    while (watch) {
-        struct watch *next = watch->hh.next;
-        free(watch);
-        watch = next;
-    }
-    close_fd(&inotify);
-    inotify = -1;
+    HASH_CLEAR(watch_hh, scan->by_watch);
+    close_fd(&scan->inotify);
 }
 
-int scan_descriptor(void)
+static struct tree_directory *find_watched(const struct scan *scan, int watch)
 {
-    return inotify;
+    struct tree_directory *directory;
+    HASH_FIND(watch_hh, scan->by_watch, &watch, sizeof(watch), directory);
+    return directory;
 }
 
-bool scan_is_partial(void)
+/* inotify takes only a path, and this one leads to the same directory that tree_open reads. */
+static int add_watch(struct scan *scan, const struct tree_directory *directory, const char *file,
+                     uint32_t events)
 {
-    return inotify < 0 || unwatched > 0;
-}
-
-static struct watch *find_watch(int number)
-{
-    struct watch *watch;
-    HASH_FIND_INT(watches, &number, watch);
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d%s/%s",
+             scan->tree->hierarchies->items[directory->hierarchy].fd, directory->node->path, file);
+    int watch = inotify_add_watch(scan->inotify, path, events);
+    if (watch < 0 && (errno == ENOSPC || errno == ENOMEM))
+        fall_back_to_rescans(scan, errno);
     return watch;
 }
 
-static int add_watch(struct tree_directory *directory, const char *file, uint32_t events)
+static void watch_directory(struct scan *scan, struct tree_directory *directory)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s%s/%s", model_hierarchies()->items[directory->hierarchy].mount,
-             directory->node->path, file);
-    int number = inotify < 0 ? -1 : inotify_add_watch(inotify, path, events);
-    if (number < 0 && inotify >= 0 && (errno == ENOSPC || errno == ENOMEM) && unwatched++ == 0)
-        report_state(errno);
-    return number;
-}
-
-static void watch_directory(struct tree_directory *directory)
-{
-    if (directory->watch < 0)
-        directory->watch = add_watch(directory, ".", DIRECTORY_EVENTS);
+    if (directory->watch < 0 && scan->inotify >= 0)
+        directory->watch = add_watch(scan, directory, ".", DIRECTORY_EVENTS);
     if (directory->watch < 0)
         return;
 
-    struct watch *watch = find_watch(directory->watch);
-    if (!watch && (watch = malloc(sizeof(*watch)))) {
-        watch->number = directory->watch;
-        HASH_ADD_INT(watches, number, watch);
-    }
-    if (watch)
-        watch->directory = directory;
+    /* A renamed v1 cgroup keeps its watch. */
+    struct tree_directory *earlier = find_watched(scan, directory->watch);
+    if (earlier)
+        HASH_DELETE(watch_hh, scan->by_watch, earlier);
+    HASH_ADD(watch_hh, scan->by_watch, watch, sizeof(directory->watch), directory);
+    if (!directory->watch_hh.tbl) /* as HASH_WAS_ADDED does for `hh` */
+        fall_back_to_rescans(scan, ENOMEM);
 
     /* The directory's watch hears of cgroup.events only while something holds that inode. */
     if (directory->events_watch < 0 && directory->node->watched &&
-        (int)directory->hierarchy == model_hierarchies()->unified)
-        directory->events_watch = add_watch(directory, "cgroup.events", IN_DELETE_SELF);
+        (int)directory->hierarchy == scan->tree->hierarchies->unified)
+        directory->events_watch = add_watch(scan, directory, "cgroup.events", IN_DELETE_SELF);
 }
 
-static void unwatch_directory(const struct tree_directory *directory)
+static void unwatch_directory(struct scan *scan, struct tree_directory *directory)
 {
-    struct watch *watch = find_watch(directory->watch);
-    if (!watch || watch->directory != directory)
+    if (!scan->by_watch || find_watched(scan, directory->watch) != directory)
         return;
-    HASH_DEL(watches, watch);
-    free(watch);
-    inotify_rm_watch(inotify, directory->watch);
+    HASH_DELETE(watch_hh, scan->by_watch, directory);
+    inotify_rm_watch(scan->inotify, directory->watch);
     if (directory->events_watch >= 0)
-        inotify_rm_watch(inotify, directory->events_watch);
-}
-
-static bool look_at(const char *path, unsigned hierarchy, struct stat *status)
-{
-    return fstatat(model_hierarchies()->items[hierarchy].fd, path[1] ? path + 1 : ".", status,
-                   AT_SYMLINK_NOFOLLOW) == 0 &&
-           S_ISDIR(status->st_mode);
-}
-
-static bool is_current(const struct tree_directory *directory)
-{
-    struct stat status;
-    return look_at(directory->node->path, directory->hierarchy, &status) &&
-           tree_key(directory->hierarchy, status.st_ino) == directory->key;
-}
-
-bool scan_is_replaced(const struct tree_node *node)
-{
-    for (unsigned i = 0; i < HIERARCHY_MAX; i++) {
-        struct stat status;
-        if (node->directories[i] && look_at(node->path, i, &status) &&
-            tree_key(i, status.st_ino) != node->directories[i]->key)
-            return true;
-    }
-    return false;
+        inotify_rm_watch(scan->inotify, directory->events_watch);
 }
 
 /* Removes a node's directories in the `gone` hierarchies, and those below them, deepest first. */
-static void remove_directories(struct tree_node *top, uint32_t gone)
+static void remove_directories(struct scan *scan, struct tree_node *top, uint32_t gone)
 {
     while (top->present & gone) {
         struct tree_node *node = top;
@@ -159,44 +104,46 @@ static void remove_directories(struct tree_node *top, uint32_t gone)
             child = node == child ? child->children : child->next;
         }
         if (!(node->present & ~gone))
-            on_vanishing(node);
+            lifecycle_removing(scan->discovery, node);
         for (uint32_t left = node->present & gone; left; left &= left - 1) {
             struct tree_directory *directory = node->directories[__builtin_ctz(left)];
-            unwatch_directory(directory);
-            tree_remove(directory);
+            unwatch_directory(scan, directory);
+            tree_remove(scan->tree, directory);
         }
-        tree_hint(node, HINT_CHECK);
+        tree_hint(scan->tree, node, HINT_CHECK);
     }
 }
 
-/* All hierarchies at once, so that a cgroup that was made again never mixes with its forerunner. */
-static void remove_stale_directories(struct tree_node *node)
+/* All hierarchies at once, so that a cgroup that was made again never mixes with the old one. */
+static void remove_stale_directories(struct scan *scan, struct tree_node *node)
 {
     uint32_t gone = 0;
     for (unsigned i = 0; i < HIERARCHY_MAX; i++) {
-        if (node->directories[i] && !is_current(node->directories[i]))
+        struct stat status;
+        if (node->directories[i] &&
+            tree_stat(scan->tree, node->path, i, &status) != node->directories[i]->key)
             gone |= 1U << i;
     }
-    remove_directories(node, gone);
+    remove_directories(scan, node, gone);
 }
 
 /* Makes the tree agree about one path in one hierarchy. `*added` says if the directory is new. */
-static struct tree_directory *refresh(struct tree_node *parent, const char *path,
+static struct tree_directory *refresh(struct scan *scan, struct tree_node *parent, const char *path,
                                       unsigned hierarchy, bool *added)
 {
     struct stat status;
-    bool exists = look_at(path, hierarchy, &status);
-    struct tree_node *node = tree_find(path);
+    uint64_t key = tree_stat(scan->tree, path, hierarchy, &status);
+    struct tree_node *node = tree_find(scan->tree, path);
     struct tree_directory *directory = node ? node->directories[hierarchy] : NULL;
 
-    if (directory && (!exists || directory->key != tree_key(hierarchy, status.st_ino))) {
-        remove_stale_directories(node);
-        remove_directories(node, 1U << hierarchy);
+    if (directory && directory->key != key) {
+        remove_stale_directories(scan, node);
+        remove_directories(scan, node, 1U << hierarchy);
         directory = NULL;
     }
-    *added = exists && !directory;
-    if (*added)
-        directory = tree_add(parent, path, hierarchy, &status);
+    *added = key && !directory;
+    if (*added && !(directory = tree_add(scan->tree, parent, path, hierarchy, key)))
+        fall_back_to_rescans(scan, ENOMEM);
     if (!directory)
         return NULL;
     directory->uid = status.st_uid;
@@ -204,129 +151,131 @@ static struct tree_directory *refresh(struct tree_node *parent, const char *path
     return directory;
 }
 
-static bool child_path(const struct tree_node *parent, const char *name, char path[PATH_MAX])
+/* As `refresh`, for a child that is below --cgroup-root or on the way there. */
+static struct tree_directory *refresh_child(struct scan *scan, struct tree_node *parent,
+                                            const char *name, unsigned hierarchy, bool *added)
 {
-    if (snprintf(path, PATH_MAX, "%s/%s", parent->parent ? parent->path : "", name) < LONGEST_PATH)
-        return tree_watches(path) || tree_leads_to_watched(path);
-    status_count("cgroup_paths_too_long", 1);
-    return false;
+    char path[PATH_MAX];
+    int length = snprintf(path, sizeof(path), "%s/%s", parent->parent ? parent->path : "", name);
+    if (length >= LONGEST_PATH) {
+        status_count("cgroup_paths_too_long", 1);
+        return NULL;
+    }
+    const char *root = scan->tree->watched_root;
+    bool on_the_way =
+        strncmp(path, root, (size_t)length) == 0 && (root[length] == '/' || !root[length]);
+    if (!on_the_way && !tree_watches(scan->tree, path))
+        return NULL;
+    return refresh(scan, parent, path, hierarchy, added);
 }
 
-static void list_children(struct tree_node *node, unsigned hierarchy, node_list *pending)
+static void push(struct scan *scan, node_list *nodes, struct tree_node *node)
 {
-    int fd = tree_open(node, hierarchy, ".");
+    if (LIST_APPEND(nodes, node) < 0)
+        fall_back_to_rescans(scan, ENOMEM);
+}
+
+static void list_children(struct scan *scan, struct tree_node *node, unsigned hierarchy,
+                          node_list *pending)
+{
+    int fd = tree_open(scan->tree, node, hierarchy, ".");
     struct stat status;
-    bool has_children = fd >= 0 && fstat(fd, &status) == 0 && status.st_nlink > 2;
-    CLEANUP(close_dir) DIR *listing = has_children ? fdopendir(fd) : NULL;
-    if (!listing) {
+    bool is_leaf = fd < 0 || fstat(fd, &status) < 0 || status.st_nlink == 2;
+    CLEANUP(close_dir) DIR *stream = is_leaf ? NULL : fdopendir(fd);
+    if (!stream) {
         close_fd(&fd);
         return;
     }
 
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        char path[PATH_MAX];
+    for (const struct dirent *entry; (entry = readdir(stream));) {
         if (entry->d_type != DT_DIR || strcmp(entry->d_name, ".") == 0 ||
-            strcmp(entry->d_name, "..") == 0 || !child_path(node, entry->d_name, path))
+            strcmp(entry->d_name, "..") == 0)
             continue;
         bool added;
-        const struct tree_directory *child = refresh(node, path, hierarchy, &added);
-        struct tree_node **item = child ? LIST_ADD(pending) : NULL;
-        if (item)
-            *item = child->node;
+        struct tree_directory *child = refresh_child(scan, node, entry->d_name, hierarchy, &added);
+        if (child)
+            push(scan, pending, child->node);
     }
 }
 
 /* Each directory is watched before it is listed, so that no child falls between the two. */
-static void scan_below(struct tree_node *top, unsigned hierarchy, unsigned hints)
+static void scan_below(struct scan *scan, struct tree_node *top, unsigned hierarchy, unsigned hints)
 {
-    node_list pending = {0};
+    CLEANUP(list_free) node_list pending = {0};
     for (struct tree_node *node = top; node;
          node = pending.count ? pending.items[--pending.count] : NULL) {
         if (!node->directories[hierarchy])
             continue;
-        watch_directory(node->directories[hierarchy]);
-        tree_hint(node, hints);
-        list_children(node, hierarchy, &pending);
+        watch_directory(scan, node->directories[hierarchy]);
+        tree_hint(scan->tree, node, hints);
+        list_children(scan, node, hierarchy, &pending);
     }
-    LIST_FREE(&pending);
 }
 
-void scan_everything(void)
+void scan_everything(struct scan *scan)
 {
-    struct tree_node *root = tree_root();
-    node_list known = {0};
-    for (struct tree_node *node = root; node; node = tree_next(root, node)) {
-        struct tree_node **item = LIST_ADD(&known);
-        if (item)
-            *item = node;
-    }
+    scan->partial = scan->inotify < 0;
+    struct tree_node *root = tree_find(scan->tree, "/");
+    CLEANUP(list_free) node_list known = {0};
+    for (struct tree_node *node = root; node; node = tree_next(root, node))
+        push(scan, &known, node);
     while (known.count > 1)
-        remove_stale_directories(known.items[--known.count]);
-    LIST_FREE(&known);
+        remove_stale_directories(scan, known.items[--known.count]);
 
-    unwatched = 0;
-    for (unsigned i = 0; i < model_hierarchies()->count; i++) {
+    for (unsigned i = 0; i < scan->tree->hierarchies->count; i++) {
         bool added;
-        const struct tree_directory *directory = refresh(NULL, "/", i, &added);
+        const struct tree_directory *directory = refresh(scan, NULL, "/", i, &added);
         if (directory)
-            scan_below(directory->node, i, HINT_CHECK);
+            scan_below(scan, directory->node, i, HINT_CHECK);
     }
-    if (!scan_is_partial())
-        report_state(0);
+    if (!scan->partial)
+        status_set("discovery", "inotify");
 }
 
-static void file_changed(const struct tree_directory *directory, const char *name)
+static void file_changed(struct tree *tree, const struct tree_directory *directory,
+                         const char *name)
 {
     struct tree_node *node = directory->node;
-    unsigned hints;
     if (strcmp(name, "cgroup.procs") == 0 || strcmp(name, "tasks") == 0 ||
         strcmp(name, "cgroup.threads") == 0) {
-        /* With no cgroup.events to say more, the first hierarchy that it joins stands for all. */
+        /* Without cgroup.events, a join in its first hierarchy is the only sign of a new run. */
         int first = __builtin_ctz(node->present);
-        bool stands_in =
-            first == (int)directory->hierarchy && first != model_hierarchies()->unified;
-        hints = HINT_JOINED | (stands_in ? HINT_REFILL : 0);
+        bool only_sign = first == (int)directory->hierarchy && first != tree->hierarchies->unified;
+        tree_hint(tree, node, HINT_JOINED | (only_sign ? HINT_REFILL : 0));
     } else if (strcmp(name, "cgroup.events") == 0) {
-        hints = HINT_REFILL;
-    } else {
-        return;
+        tree_hint(tree, node, HINT_REFILL);
     }
-    tree_hint(node, hints);
 }
 
-static void handle_event(const struct inotify_event *event)
+static void handle_event(struct scan *scan, const struct inotify_event *event)
 {
-    const struct watch *watch = find_watch(event->wd);
-    if (!watch || !event->len)
+    const struct tree_directory *directory = find_watched(scan, event->wd);
+    if (!directory || !event->len)
         return;
-    struct tree_directory *directory = watch->directory;
-    char path[PATH_MAX];
-
-    if (!(event->mask & IN_ISDIR)) {
-        if (event->mask & IN_MODIFY)
-            file_changed(directory, event->name);
-    } else if (child_path(directory->node, event->name, path)) {
+    if (event->mask & IN_ISDIR) {
         bool added;
         const struct tree_directory *child =
-            refresh(directory->node, path, directory->hierarchy, &added);
+            refresh_child(scan, directory->node, event->name, directory->hierarchy, &added);
         if (child && added)
-            scan_below(child->node, child->hierarchy, HINT_CREATED);
+            scan_below(scan, child->node, child->hierarchy, HINT_CREATED);
+    } else if (event->mask & IN_MODIFY) {
+        file_changed(scan->tree, directory, event->name);
     }
 }
 
-bool scan_events(void)
+bool scan_events(struct scan *scan)
 {
     char events[1 << 16] __attribute__((aligned(__alignof__(struct inotify_event))));
-    ssize_t length = inotify < 0 ? 0 : read(inotify, events, sizeof(events));
+    ssize_t length = scan->inotify < 0 ? 0 : read(scan->inotify, events, sizeof(events));
 
     for (ssize_t offset = 0; offset < length;) {
         const struct inotify_event *event = (const void *)(events + offset);
         offset += (ssize_t)(sizeof(*event) + event->len);
         if (event->mask & IN_Q_OVERFLOW) {
             status_count("inotify_overflows", 1);
-            scan_everything();
+            scan_everything(scan);
         } else {
-            handle_event(event);
+            handle_event(scan, event);
         }
     }
     return length > 0;

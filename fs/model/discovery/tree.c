@@ -1,76 +1,42 @@
 /* The watched cgroups, by path and by ID. */
 #include "fs/model/discovery/tree.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
-#include <string.h>
 #include <utlist.h>
 
 /* Time for the last trace events of a removed cgroup to find its ancestors. */
 #define REMOVED_KEPT_NS (5 * NS_PER_SECOND)
 
-pthread_mutex_t tree_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static struct tree_node *nodes, *queued;
-static struct tree_directory *directories, *first_removed, *last_removed;
-static char watched_root[PATH_MAX]; /* "" for "/" */
-static size_t watched_root_length;
-static _Atomic uint64_t generation = 1;
-
-int tree_start(const char *cgroup_root)
+void tree_prepare(struct tree *tree, const struct hierarchies *hierarchies, const char *cgroup_root)
 {
-    if (strlen(cgroup_root) >= sizeof(watched_root))
-        return -ENAMETOOLONG;
-    TEXT_COPY(watched_root, strcmp(cgroup_root, "/") == 0 ? "" : cgroup_root);
-    watched_root_length = strlen(watched_root);
-    return 0;
+    tree->hierarchies = hierarchies;
+    tree->watched_root = strcmp(cgroup_root, "/") == 0 ? "" : cgroup_root;
+    tree->watched_root_length = strlen(tree->watched_root);
+    tree->generation = 1;
 }
 
-void tree_stop(void)
+void tree_clear(struct tree *tree)
 {
-    for (struct tree_node *node; (node = tree_root());) {
+    for (struct tree_node *node; (node = tree_find(tree, "/"));) {
         while (node->children)
             node = node->children;
-        while (node->present)
-            tree_remove(node->directories[__builtin_ctz(node->present)]);
+        tree_remove(tree, node->directories[__builtin_ctz(node->present)]);
     }
-    tree_expire(UINT64_MAX);
+    tree_expire(tree, UINT64_MAX);
 }
 
-uint64_t containers_generation(void)
-{
-    return generation;
-}
-
-struct tree_node *tree_find(const char *path)
+struct tree_node *tree_find(const struct tree *tree, const char *path)
 {
     struct tree_node *node;
-    HASH_FIND_STR(nodes, path, node);
+    HASH_FIND_STR(tree->by_path, path, node);
     return node;
 }
 
-struct tree_node *tree_root(void)
+bool tree_watches(const struct tree *tree, const char *path)
 {
-    return tree_find("/");
-}
-
-bool tree_watches(const char *path)
-{
-    return strncmp(path, watched_root, watched_root_length) == 0 &&
-           path[watched_root_length] == '/' && path[watched_root_length + 1];
-}
-
-bool tree_leads_to_watched(const char *path)
-{
-    size_t length = strlen(path);
-    return length == 1 || (strncmp(path, watched_root, length) == 0 &&
-                           (watched_root[length] == '/' || !watched_root[length]));
-}
-
-const char *tree_relative_path(const struct tree_node *node)
-{
-    return node->path + watched_root_length + 1;
+    size_t length = tree->watched_root_length;
+    return strncmp(path, tree->watched_root, length) == 0 && path[length] == '/' &&
+           path[length + 1];
 }
 
 struct tree_node *tree_next(const struct tree_node *top, const struct tree_node *node)
@@ -82,150 +48,147 @@ struct tree_node *tree_next(const struct tree_node *top, const struct tree_node 
     return node == top ? NULL : node->next;
 }
 
-uint64_t tree_key(unsigned hierarchy, uint64_t inode)
+uint64_t tree_key(const struct tree *tree, unsigned hierarchy, uint64_t inode)
 {
-    return inode << 8 | (uint8_t)model_hierarchies()->items[hierarchy].id;
+    return inode << 8 | (uint8_t)tree->hierarchies->items[hierarchy].id;
 }
 
-struct tree_directory *tree_directory_by_key(uint64_t key)
+struct tree_directory *tree_find_key(const struct tree *tree, uint64_t key)
 {
     struct tree_directory *directory;
-    HASH_FIND(hh, directories, &key, sizeof(key), directory);
+    HASH_FIND(hh, tree->by_key, &key, sizeof(key), directory);
     return directory;
 }
 
-static void classify(struct tree_node *node)
+static void classify(const struct tree *tree, struct tree_node *node)
 {
     const struct tree_node *parent = node->parent;
     struct runtime_identity identity;
     runtime_recognise(node->path, &identity);
 
     node->runtime = identity.runtime;
-    node->wrapper = identity.wrapper;
-    node->watched = tree_watches(node->path);
+    node->watched = tree_watches(tree, node->path);
     node->confined = parent->confined || runtime_confines(node->runtime);
     node->enclosed = parent->watched && (parent->enclosed || parent->runtime != RUNTIME_NONE);
     node->in_helper = node->watched && (parent->in_helper || node->runtime == RUNTIME_HELPER);
+    node->listable = node->watched && !node->in_helper && !identity.wrapper &&
+                     (node->runtime != RUNTIME_NONE || !node->enclosed);
 }
 
-static struct tree_node *add_node(struct tree_node *parent, const char *path)
+static struct tree_node *add_node(struct tree *tree, struct tree_node *parent, const char *path)
 {
     size_t length = strlen(path);
     struct tree_node *node = calloc(1, sizeof(*node) + length + 1);
     if (!node)
         return NULL;
     memcpy(node->path, path, length + 1);
+    HASH_ADD_KEYPTR(hh, tree->by_path, node->path, length, node);
+    if (!HASH_WAS_ADDED(node)) {
+        free(node);
+        return NULL;
+    }
     node->slot = NO_SLOT;
     node->parent = parent;
     if (parent) {
-        classify(node);
+        classify(tree, node);
         parent->references++;
         DL_APPEND(parent->children, node);
     }
-    HASH_ADD_KEYPTR(hh, nodes, node->path, length, node);
     return node;
 }
 
-static void unindex(struct tree_directory *directory)
+static void unindex(struct tree *tree, struct tree_directory *directory)
 {
-    if (!directory || !directory->indexed || !directories)
-        return;
-    HASH_DEL(directories, directory);
-    directory->indexed = false;
+    if (directory && tree_find_key(tree, directory->key) == directory)
+        HASH_DEL(tree->by_key, directory);
 }
 
-struct tree_directory *tree_add(struct tree_node *parent, const char *path, unsigned hierarchy,
-                                const struct stat *status)
+struct tree_directory *tree_add(struct tree *tree, struct tree_node *parent, const char *path,
+                                unsigned hierarchy, uint64_t key)
 {
     struct tree_directory *directory = malloc(sizeof(*directory));
     if (!directory)
         return NULL;
+    *directory = (struct tree_directory){
+        .key = key, .hierarchy = hierarchy, .watch = -1, .events_watch = -1};
 
-    LOCKED(&tree_lock);
-    struct tree_node *node = tree_find(path) ?: add_node(parent, path);
-    if (!node) {
+    LOCKED(&tree->lock);
+    unindex(tree, tree_find_key(tree, key)); /* a renamed v1 cgroup keeps its ID */
+    HASH_ADD(hh, tree->by_key, key, sizeof(directory->key), directory);
+    if (HASH_WAS_ADDED(directory))
+        directory->node = tree_find(tree, path) ?: add_node(tree, parent, path);
+    if (!directory->node) {
+        unindex(tree, directory);
         free(directory);
         return NULL;
     }
-    *directory = (struct tree_directory){
-        .key = tree_key(hierarchy, status->st_ino),
-        .node = node,
-        .hierarchy = hierarchy,
-        .indexed = true,
-        .watch = -1,
-        .events_watch = -1,
-    };
-    unindex(tree_directory_by_key(directory->key)); /* a renamed v1 cgroup keeps its ID */
-    HASH_ADD(hh, directories, key, sizeof(directory->key), directory);
-    node->directories[hierarchy] = directory;
-    node->present |= 1U << hierarchy;
-    node->references++;
-    generation++;
+    directory->node->directories[hierarchy] = directory;
+    directory->node->present |= 1U << hierarchy;
+    directory->node->references++;
+    tree->generation++;
     return directory;
 }
 
-static void unqueue(struct tree_node *node)
+static void unqueue(struct tree *tree, struct tree_node *node)
 {
     if (node->hints)
-        DL_DELETE2(queued, node, prev_queued, next_queued);
+        DL_DELETE2(tree->queued, node, prev_queued, next_queued);
     node->hints = 0;
 }
 
-void tree_remove(struct tree_directory *directory)
+void tree_remove(struct tree *tree, struct tree_directory *directory)
 {
-    LOCKED(&tree_lock);
+    LOCKED(&tree->lock);
     struct tree_node *node = directory->node;
     node->directories[directory->hierarchy] = NULL;
     node->present &= ~(1U << directory->hierarchy);
-
     directory->removed_ns = boot_ns();
-    *(first_removed ? &last_removed->next_removed : &first_removed) = directory;
-    last_removed = directory;
+    DL_APPEND(tree->removed, directory);
 
     if (node->present)
         return;
-    unqueue(node);
-    HASH_DEL(nodes, node);
+    unqueue(tree, node);
+    HASH_DEL(tree->by_path, node);
     if (node->parent)
         DL_DELETE(node->parent->children, node);
 }
 
-void tree_expire(uint64_t now_ns)
+void tree_expire(struct tree *tree, uint64_t now_ns)
 {
-    LOCKED(&tree_lock);
-    while (first_removed && first_removed->removed_ns + REMOVED_KEPT_NS <= now_ns) {
-        struct tree_directory *directory = first_removed;
-        first_removed = directory->next_removed;
+    LOCKED(&tree->lock);
+    while (tree->removed && tree->removed->removed_ns + REMOVED_KEPT_NS <= now_ns) {
+        struct tree_directory *directory = tree->removed;
+        DL_DELETE(tree->removed, directory);
         for (struct tree_node *node = directory->node; node && --node->references == 0;) {
             struct tree_node *parent = node->parent;
             free(node);
             node = parent;
         }
-        unindex(directory);
+        unindex(tree, directory);
         free(directory);
     }
 }
 
-void tree_set_container(struct tree_node *node, uint32_t slot, uint64_t serial)
+void tree_set_container(struct tree *tree, struct tree_node *node, uint32_t slot, uint64_t serial)
 {
-    LOCKED(&tree_lock);
+    LOCKED(&tree->lock);
     node->slot = slot;
     node->serial = serial;
-    generation++;
+    tree->generation++;
 }
 
-uid_t tree_maker(const struct tree_node *node)
+uid_t tree_owner(const struct tree_node *node)
 {
-    uid_t maker = 0;
+    uid_t owner = 0;
     for (; node->parent; node = node->parent) {
         for (unsigned i = 0; i < HIERARCHY_MAX; i++) {
             const struct tree_directory *own = node->directories[i];
             const struct tree_directory *above = node->parent->directories[i];
             if (own && above)
-                maker = above->uid ?: (above->shared && own->uid ? own->uid : maker);
+                owner = above->uid ?: (above->shared && own->uid ? own->uid : owner);
         }
     }
-    return maker;
+    return owner;
 }
 
 bool tree_is_nested(const struct tree_node *node)
@@ -237,30 +200,44 @@ bool tree_is_nested(const struct tree_node *node)
     return false;
 }
 
-void tree_hint(struct tree_node *node, unsigned hints)
+void tree_hint(struct tree *tree, struct tree_node *node, unsigned hints)
 {
     if (!node->watched || !node->present)
         return;
     if (!node->hints)
-        DL_APPEND2(queued, node, prev_queued, next_queued);
+        DL_APPEND2(tree->queued, node, prev_queued, next_queued);
     node->hints |= hints;
 }
 
-struct tree_node *tree_take_hinted(unsigned *hints)
+struct tree_node *tree_take_hinted(struct tree *tree, unsigned *hints)
 {
-    struct tree_node *node = queued;
-    if (node) {
-        *hints = node->hints;
-        unqueue(node);
-    }
+    struct tree_node *node = tree->queued;
+    *hints = node->hints;
+    unqueue(tree, node);
     return node;
 }
 
-int tree_open(const struct tree_node *node, unsigned hierarchy, const char *file)
+uint64_t tree_stat(const struct tree *tree, const char *path, unsigned hierarchy,
+                   struct stat *status)
+{
+    int root = tree->hierarchies->items[hierarchy].fd;
+    bool exists = fstatat(root, path + 1, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
+    return exists && S_ISDIR(status->st_mode) ? tree_key(tree, hierarchy, status->st_ino) : 0;
+}
+
+int tree_open(const struct tree *tree, const struct tree_node *node, unsigned hierarchy,
+              const char *file)
 {
     char path[PATH_MAX];
     if (snprintf(path, sizeof(path), ".%s/%s", node->path, file) >= (int)sizeof(path))
         return -ENAMETOOLONG;
-    int fd = openat(model_hierarchies()->items[hierarchy].fd, path, O_RDONLY | O_CLOEXEC);
+    int fd = openat(tree->hierarchies->items[hierarchy].fd, path, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? -errno : fd;
+}
+
+void tree_cgroup(const struct tree *tree, const struct tree_node *node, struct cgroup *cgroup)
+{
+    cgroup->hierarchies = tree->hierarchies;
+    cgroup->present = node->present;
+    TEXT_COPY(cgroup->path, node->path);
 }

@@ -1,27 +1,24 @@
 /*
  * The watched cgroups: one node for each path, and under it one directory for each hierarchy that
- * has the path. Only the watcher changes the tree, under tree_lock; others read under it.
+ * has the path. Only the watcher changes the tree, under `lock`; other threads read it under that.
  */
 #pragma once
 
 #include <sys/stat.h>
-#include <uthash.h>
 
-#include "fs/model/container.h"
-
-struct tree_node;
+#include "profilefs/base/hash.h"
+#include "profilefs/model/container.h"
 
 struct tree_directory {
     uint64_t key; /* see tree_key */
     struct tree_node *node;
     unsigned hierarchy;
     uid_t uid;
-    bool shared; /* others than its owner may make cgroups in it */
-    bool indexed;
+    bool shared;             /* others than its owner may make cgroups in it */
     int watch, events_watch; /* inotify's numbers, or -1 */
     uint64_t removed_ns;
-    struct tree_directory *next_removed;
-    UT_hash_handle hh;
+    struct tree_directory *prev, *next; /* among the removed */
+    UT_hash_handle hh, watch_hh;
 };
 
 /* Why a node must be looked at. */
@@ -42,7 +39,7 @@ struct tree_node {
     bool watched;   /* below --cgroup-root, and not on the way there */
     bool enclosed;  /* inside a recognised container */
     bool in_helper; /* a runtime's own cgroup, or inside one */
-    bool wrapper;   /* see runtime_identity */
+    bool listable;  /* it is a container, or becomes one when it holds a thread */
     bool confined;  /* a container runtime's cgroup, or inside one */
 
     uint32_t slot; /* NO_SLOT unless it is listed */
@@ -55,46 +52,56 @@ struct tree_node {
     char path[];
 };
 
-extern pthread_mutex_t tree_lock;
+struct tree {
+    pthread_mutex_t lock;
+    const struct hierarchies *hierarchies;
+    const char *watched_root; /* --cgroup-root, or "" for "/" */
+    size_t watched_root_length;
+    _Atomic uint64_t generation;
+    struct tree_node *by_path, *queued;
+    struct tree_directory *by_key, *removed;
+};
 
-int tree_start(const char *cgroup_root);
-void tree_stop(void);
-struct tree_node *tree_root(void);
-struct tree_node *tree_find(const char *path);
+void tree_prepare(struct tree *tree, const struct hierarchies *hierarchies,
+                  const char *cgroup_root);
+void tree_clear(struct tree *tree);
+struct tree_node *tree_find(const struct tree *tree, const char *path);
 
-/* Whether a path is below --cgroup-root, and whether it is that or on the way there. */
-bool tree_watches(const char *path);
-bool tree_leads_to_watched(const char *path);
-
-/* A watched node's path below --cgroup-root, with no leading slash. */
-const char *tree_relative_path(const struct tree_node *node);
+/* Whether a path is below --cgroup-root. */
+bool tree_watches(const struct tree *tree, const char *path);
 
 /* The node after `node` in a walk of `top` and all below it, parents first; NULL at the end. */
 struct tree_node *tree_next(const struct tree_node *top, const struct tree_node *node);
 
 /* Tells a cgroup from every other, in any hierarchy, until the next boot. */
-uint64_t tree_key(unsigned hierarchy, uint64_t inode);
-struct tree_directory *tree_directory_by_key(uint64_t key);
+uint64_t tree_key(const struct tree *tree, unsigned hierarchy, uint64_t inode);
+struct tree_directory *tree_find_key(const struct tree *tree, uint64_t key);
 
 /* `parent` is NULL for "/". Gives NULL without memory. */
-struct tree_directory *tree_add(struct tree_node *parent, const char *path, unsigned hierarchy,
-                                const struct stat *status);
+struct tree_directory *tree_add(struct tree *tree, struct tree_node *parent, const char *path,
+                                unsigned hierarchy, uint64_t key);
 
 /* Its node goes with its last directory. Both stay readable until tree_expire, seconds later. */
-void tree_remove(struct tree_directory *directory);
-void tree_expire(uint64_t now_ns);
+void tree_remove(struct tree *tree, struct tree_directory *directory);
+void tree_expire(struct tree *tree, uint64_t now_ns);
 
-void tree_set_container(struct tree_node *node, uint32_t slot, uint64_t serial);
+void tree_set_container(struct tree *tree, struct tree_node *node, uint32_t slot, uint64_t serial);
 
 /* The first user but root who could have made it or a cgroup above it, or 0. */
-uid_t tree_maker(const struct tree_node *node);
+uid_t tree_owner(const struct tree_node *node);
 
 /* Whether it lies inside a container runtime's container. */
 bool tree_is_nested(const struct tree_node *node);
 
-/* The watcher's queue of nodes to look at, oldest first. */
-void tree_hint(struct tree_node *node, unsigned hints);
-struct tree_node *tree_take_hinted(unsigned *hints);
+/* The watcher's queue of nodes to look at, oldest first. Take only while one is `queued`. */
+void tree_hint(struct tree *tree, struct tree_node *node, unsigned hints);
+struct tree_node *tree_take_hinted(struct tree *tree, unsigned *hints);
+
+/* The key of the cgroup that is at a path now, or 0 if there is none. */
+uint64_t tree_stat(const struct tree *tree, const char *path, unsigned hierarchy,
+                   struct stat *status);
 
 /* Opens a file in one of its directories, or that directory if `file` is ".". */
-int tree_open(const struct tree_node *node, unsigned hierarchy, const char *file);
+int tree_open(const struct tree *tree, const struct tree_node *node, unsigned hierarchy,
+              const char *file);
+void tree_cgroup(const struct tree *tree, const struct tree_node *node, struct cgroup *cgroup);

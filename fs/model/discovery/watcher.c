@@ -1,219 +1,181 @@
 /* The watcher's loop, and how other threads wait for it. */
 #include "fs/model/discovery/watcher.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
-#include "fs/model/discovery/describer.h"
 #include "fs/model/discovery/lifecycle.h"
 #include "fs/model/discovery/naming.h"
-#include "fs/model/discovery/scan.h"
-#include "fs/model/discovery/tracked.h"
 
 #define CATCH_UP_NS (500 * NS_PER_MS)
 #define USER_NAMES_NS (100 * NS_PER_MS)
-#define SILENT_POLL_NS (250 * NS_PER_MS)
+#define V1_POLL_NS (250 * NS_PER_MS)
 #define IDLE_POLL_NS NS_PER_SECOND
 
 /* Enough reads to empty a full inotify queue; a flood must not keep the rest from its turn. */
 #define READS_IN_A_ROUND 16
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t round_ended = PTHREAD_COND_INITIALIZER;
-static pthread_t thread;
-static __thread bool on_watcher;
-static int wake_fd = -1;
-
-static struct {
-    bool running, stopping, busy, partial;
-    bool names_wanted;
-    bool any_recheck;
-    uint64_t rechecks[CONTAINER_SLOTS / 64];
-    uint64_t rounds_begun, rounds_ended, round_wanted;
-} shared;
-
-static void wake(void)
+void watcher_recheck(struct watcher *watcher, uint32_t slot)
 {
-    eventfd_write(wake_fd, 1);
-}
-
-void container_recheck(uint32_t slot)
-{
-    LOCKED(&lock);
-    if (slot >= CONTAINER_SLOTS || !shared.running)
+    LOCKED(&watcher->lock);
+    if (slot >= CONTAINER_SLOTS || !watcher->running)
         return;
-    shared.rechecks[slot / 64] |= 1ULL << slot % 64;
-    if (!shared.any_recheck)
-        wake();
-    shared.any_recheck = true;
+    watcher->rechecks[slot / 64] |= 1ULL << slot % 64;
+    if (!watcher->any_recheck)
+        eventfd_write(watcher->wake_fd, 1);
+    watcher->any_recheck = true;
 }
 
-static void take_rechecks(void)
+static void take_rechecks(struct watcher *watcher)
 {
-    for (uint32_t word = 0; shared.any_recheck && word < COUNT_OF(shared.rechecks); word++) {
-        for (; shared.rechecks[word]; shared.rechecks[word] &= shared.rechecks[word] - 1) {
-            const struct tracked *state =
-                tracked[word * 64 + (uint32_t)__builtin_ctzll(shared.rechecks[word])];
-            if (state)
-                tree_hint(state->node, HINT_CHECK);
+    struct discovery *discovery = watcher->discovery;
+    for (size_t word = 0; watcher->any_recheck && word < COUNT_OF(watcher->rechecks); word++) {
+        for (uint64_t *bits = &watcher->rechecks[word]; *bits; *bits &= *bits - 1) {
+            size_t slot = word * 64 + (size_t)__builtin_ctzll(*bits);
+            if (discovery->tracked[slot].node)
+                tree_hint(&discovery->tree, discovery->tracked[slot].node, HINT_CHECK);
         }
     }
-    shared.any_recheck = false;
+    watcher->any_recheck = false;
 }
 
-struct round {
-    bool awaited, names_wanted;
-};
-
-static bool begin_round(struct round *round)
+/* False if it is to stop. */
+static bool begin_round(struct watcher *watcher, bool *awaited, bool *names_wanted)
 {
     eventfd_t wakes;
-    eventfd_read(wake_fd, &wakes);
+    eventfd_read(watcher->wake_fd, &wakes);
 
-    LOCKED(&lock);
-    shared.busy = true;
-    *round = (struct round){shared.round_wanted > shared.rounds_begun, shared.names_wanted};
-    shared.rounds_begun++;
-    shared.names_wanted = false;
-    take_rechecks();
-    return !shared.stopping;
+    LOCKED(&watcher->lock);
+    watcher->busy = true;
+    *awaited = watcher->round_wanted > watcher->rounds_begun++;
+    *names_wanted = watcher->names_wanted;
+    watcher->names_wanted = false;
+    take_rechecks(watcher);
+    return watcher->running;
 }
 
-static void end_round(void)
+static void end_round(struct watcher *watcher)
 {
-    LOCKED(&lock);
-    shared.busy = false;
-    shared.partial = scan_is_partial();
-    shared.rounds_ended = shared.rounds_begun;
-    pthread_cond_broadcast(&round_ended);
+    LOCKED(&watcher->lock);
+    watcher->busy = false;
+    watcher->rounds_ended = watcher->rounds_begun;
+    pthread_cond_broadcast(&watcher->round_ended);
 }
 
 /* Without watches, everything is read each second and for a reader, a tenth of the time at most. */
-static void rescan_if_due(bool awaited)
+static void rescan_if_due(struct watcher *watcher, bool awaited)
 {
-    static uint64_t ended_ns, took_ns;
-    uint64_t now = boot_ns();
-    if (!scan_is_partial() || now < ended_ns + 9 * took_ns ||
-        (!awaited && now < ended_ns + IDLE_POLL_NS / 2))
+    uint64_t now = boot_ns(), rested_ns = now - watcher->rescan_ended_ns;
+    if (!watcher->scan.partial || rested_ns < 9 * watcher->rescan_took_ns ||
+        (!awaited && rested_ns < IDLE_POLL_NS / 2))
         return;
-    scan_everything();
-    lifecycle_settle();
-    ended_ns = boot_ns();
-    took_ns = ended_ns - now;
+    scan_everything(&watcher->scan);
+    lifecycle_update(watcher->discovery);
+    watcher->rescan_ended_ns = boot_ns();
+    watcher->rescan_took_ns = watcher->rescan_ended_ns - now;
 }
 
-static void sleep_until(uint64_t due_ns)
+static void sleep_until(const struct watcher *watcher, uint64_t due_ns)
 {
-    struct pollfd sources[] = {{wake_fd, POLLIN, 0}, {scan_descriptor(), POLLIN, 0}};
+    struct pollfd sources[] = {{watcher->wake_fd, POLLIN, 0}, {watcher->scan.inotify, POLLIN, 0}};
     uint64_t now = boot_ns();
     poll(sources, COUNT_OF(sources), due_ns > now ? (int)((due_ns - now) / NS_PER_MS) + 1 : 0);
 }
 
-static void *watch(void *unused)
+static void *watch(void *context)
 {
     pthread_setname_np(pthread_self(), "watcher");
-    on_watcher = true;
+    struct watcher *watcher = context;
+    struct discovery *discovery = watcher->discovery;
 
     uint64_t poll_ns = 0;
-    for (struct round round; begin_round(&round);) {
-        for (int reads = 0; reads < READS_IN_A_ROUND && scan_events(); reads++)
+    for (bool awaited, names_wanted; begin_round(watcher, &awaited, &names_wanted);) {
+        for (int reads = 0; reads < READS_IN_A_ROUND && scan_events(&watcher->scan); reads++)
             continue;
         uint64_t now = boot_ns();
         if (now >= poll_ns) {
-            poll_ns = now + (lifecycle_poll() ? SILENT_POLL_NS : IDLE_POLL_NS);
-            tree_expire(now);
+            poll_ns = now + (lifecycle_poll(discovery) ? V1_POLL_NS : IDLE_POLL_NS);
+            tree_expire(&discovery->tree, now);
         }
-        lifecycle_settle();
-        rescan_if_due(round.awaited);
-        uint64_t naming_ns = naming_refresh(round.names_wanted);
-        end_round();
-        sleep_until(naming_ns < poll_ns ? naming_ns : poll_ns);
+        lifecycle_update(discovery);
+        rescan_if_due(watcher, awaited);
+        uint64_t naming_ns = naming_refresh(discovery, names_wanted);
+        end_round(watcher);
+        sleep_until(watcher, naming_ns < poll_ns ? naming_ns : poll_ns);
     }
-    return unused;
+    return NULL;
 }
 
-static bool await_round(const struct timespec *deadline)
+static bool await_round(struct watcher *watcher, const struct timespec *deadline)
 {
-    return !shared.stopping &&
-           pthread_cond_clockwait(&round_ended, &lock, CLOCK_MONOTONIC, deadline) == 0;
+    return watcher->running &&
+           condition_wait_until(&watcher->round_ended, &watcher->lock, deadline);
 }
 
-static bool is_behind(void)
+static bool is_behind(const struct watcher *watcher)
 {
     int unread = 0;
-    return shared.busy || shared.any_recheck || shared.partial ||
-           ioctl(scan_descriptor(), FIONREAD, &unread) < 0 || unread > 0;
+    return watcher->busy || watcher->any_recheck || watcher->scan.partial ||
+           ioctl(watcher->scan.inotify, FIONREAD, &unread) < 0 || unread > 0;
 }
 
-static void catch_up(bool on_names)
+void watcher_catch_up(struct watcher *watcher, enum catch_up what)
 {
-    LOCKED(&lock);
-    if (on_watcher || !shared.running || (!on_names && !is_behind()))
+    bool names = what == CATCH_UP_NAMES;
+    LOCKED(&watcher->lock);
+    if (!watcher->running || pthread_equal(pthread_self(), watcher->thread) ||
+        (!names && !is_behind(watcher)))
         return;
-    uint64_t round = shared.round_wanted = shared.rounds_begun + 1;
-    shared.names_wanted |= on_names;
-    wake();
+    uint64_t round = watcher->round_wanted = watcher->rounds_begun + 1;
+    watcher->names_wanted |= names;
+    eventfd_write(watcher->wake_fd, 1);
 
     struct timespec deadline = monotonic_deadline(CATCH_UP_NS);
-    while (shared.rounds_ended < round && await_round(&deadline))
+    while (watcher->rounds_ended < round && await_round(watcher, &deadline))
         continue;
     deadline = monotonic_deadline(USER_NAMES_NS);
-    while (on_names && (describer_is_busy() || shared.busy) && await_round(&deadline))
+    while (names && (watcher->discovery->describer.unfinished || watcher->busy) &&
+           await_round(watcher, &deadline))
         continue;
 }
 
-void watcher_catch_up(void)
+int watcher_start(struct watcher *watcher, struct discovery *discovery, struct error *error)
 {
-    catch_up(false);
-}
-
-void watcher_catch_up_on_names(void)
-{
-    catch_up(true);
-}
-
-int watcher_start(const char *cgroup_root, bool fresh, struct error *error)
-{
-    if (tree_start(cgroup_root) < 0)
-        return error_set(error, -ENAMETOOLONG, "cgroup-root: the path is too long");
-    wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (wake_fd < 0)
+    watcher->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (watcher->wake_fd < 0)
         return error_set(error, -errno, "cannot make an eventfd: %s", strerror(errno));
+    watcher->discovery = discovery;
+    discovery->describer.settings = model_settings(discovery->model);
+    discovery->describer.wake_fd = watcher->wake_fd;
+    scan_start(&watcher->scan, discovery);
+    scan_everything(&watcher->scan);
+    lifecycle_start(discovery);
 
-    describer_start(wake);
-    scan_start(lifecycle_vanishing);
-    scan_everything();
-    lifecycle_start(fresh);
-
-    LOCKED(&lock);
-    int failure = pthread_create(&thread, NULL, watch, NULL);
+    LOCKED(&watcher->lock);
+    int failure = pthread_create(&watcher->thread, NULL, watch, watcher);
     if (failure)
         return error_set(error, -failure, "cannot start a thread: %s", strerror(failure));
-    shared.running = true;
+    watcher->running = true;
     return 0;
 }
 
-void watcher_stop(void)
+void watcher_stop(struct watcher *watcher)
 {
-    bool was_running;
-    {
-        LOCKED(&lock);
-        was_running = shared.running;
-        shared.running = false;
-        shared.stopping = true;
-        pthread_cond_broadcast(&round_ended);
+    if (!watcher->discovery)
+        return;
+    if (watcher->running) {
+        pthread_mutex_lock(&watcher->lock);
+        watcher->running = false;
+        pthread_cond_broadcast(&watcher->round_ended);
+        pthread_mutex_unlock(&watcher->lock);
+        eventfd_write(watcher->wake_fd, 1);
+        pthread_join(watcher->thread, NULL);
     }
-    if (was_running) {
-        wake();
-        pthread_join(thread, NULL);
-    }
-    describer_stop();
-    lifecycle_stop();
-    scan_stop();
-    tree_stop();
-    close_fd(&wake_fd);
+    describer_stop(&watcher->discovery->describer);
+    lifecycle_stop(watcher->discovery);
+    scan_stop(&watcher->scan);
+    tree_clear(&watcher->discovery->tree);
+    close_fd(&watcher->wake_fd);
+    watcher->discovery = NULL;
 }

@@ -174,7 +174,7 @@ static __always_inline bool has_children(const struct task_struct *task)
     return kernel_word(head) != head;
 }
 
-/* STATE_POLLING stands for a wait that is judged by how it ends. */
+/* STATE_POLLING stands for a wait that is classified only when it ends. */
 static __always_inline u32 call_state(u32 slot, struct traced_thread *thread,
                                       struct task_struct *task, bool is_current)
 {
@@ -232,7 +232,7 @@ static __always_inline u32 call_state(u32 slot, struct traced_thread *thread,
     }
 
     thread->call = call;
-    thread->timed_out = false;
+    thread->wakeup = WAKEUP_PLAIN;
     thread->descriptor = call == CALL_EPOLL ? (int)arguments[0] : -1;
     if (!is_current)
         thread->watched[0] = ~0ULL;
@@ -335,16 +335,23 @@ static __always_inline u32 epoll_state(u64 address)
     return file_state(kernel_word(item + OFFSET_IN(struct epitem, ffd)));
 }
 
-/* The state that an undecided wait joins, now that the thread is being woken. */
-__noinline u32 judge_wait(u32 slot)
+/* A wait with no cause to show may have timed out unseen. The last one like it is the guide. */
+static __always_inline u32 presumed_state(const struct traced_thread *thread, u32 if_woken)
+{
+    bool as_before = thread->wakeup == WAKEUP_UNSEEN && thread->polled_call == thread->call;
+    return as_before ? thread->polled_as : if_woken;
+}
+
+/* The state that a `polling` wait is counted as, now that the thread is being woken. */
+__noinline u32 classify_poll(u32 slot)
 {
     const struct traced_thread *thread = slot_in(&threads, slot);
-    if (!thread || thread->timed_out)
+    if (!thread || thread->wakeup == WAKEUP_TIMER)
         return STATE_SLEEP;
     if (thread->call == CALL_FUTEX)
-        return STATE_LOCK;
+        return presumed_state(thread, STATE_LOCK);
     if (thread->call == CALL_AIO)
-        return STATE_DISK;
+        return presumed_state(thread, STATE_DISK);
 
     struct task_struct *task = (struct task_struct *)thread->task;
     struct fdtable *table = BPF_CORE_READ(task, files, fdt);
@@ -364,19 +371,19 @@ __noinline u32 judge_wait(u32 slot)
                   ~BPF_CORE_READ(task, blocked.sig[0]);
     if (signals)
         return signals & SIGCHLD_BIT ? STATE_CHILD : STATE_SLEEP;
-    return search.likely;
+    return presumed_state(thread, search.likely);
 }
 
-/* Charges an undecided wait. The daemon must know what part of it belongs to earlier windows. */
-static __always_inline void charge_verdict(struct traced_thread *thread, const struct stretch *wait,
-                                           u32 state)
+/* Charges a `polling` wait, and tells the daemon if part of it lies in earlier windows. */
+static __always_inline void charge_poll(struct traced_thread *thread, const struct interval *wait,
+                                        u32 state)
 {
     const struct control *shared = slot_in(&control, 0);
     const struct traced_process *process = slot_in(&processes, thread->process);
     if (shared && process && wait->start_ns < shared->window_start_ns) {
-        struct verdict_event event = {wait->start_ns, wait->end_ns, thread->placement,
-                                      process->identity.pid, state};
-        bpf_ringbuf_output(&verdicts, &event, sizeof(event), BPF_RB_NO_WAKEUP);
+        struct poll_event event = {wait->start_ns, wait->end_ns, thread->cset,
+                                   process->identity.pid, state};
+        bpf_ringbuf_output(&polls, &event, sizeof(event), BPF_RB_NO_WAKEUP);
     }
     charge(thread, state, wait->end_ns - wait->start_ns);
 }

@@ -23,27 +23,28 @@
     } name SEC(".maps")
 
 SHARED_ARRAY(control, struct control, 1);
-SHARED_ARRAY(cpus, struct traced_cpu, 1); /* sized by the loader */
+SHARED_ARRAY(cpus, struct traced_cpu, 1); /* resized before loading */
 SHARED_ARRAY(threads, struct traced_thread, THREAD_SLOTS);
 SHARED_ARRAY(processes, struct traced_process, PROCESS_SLOTS);
-SHARED_ARRAY(placements, struct traced_placement, PLACEMENT_SLOTS);
+SHARED_ARRAY(csets, struct traced_cset, CSET_SLOTS);
 
 /* A thread is found by its task's address, since exec can change its ID. */
 HASH(thread_slots, u64, u32, THREAD_SLOTS);
 KEYED_MAP(thread_hints, BPF_MAP_TYPE_ARRAY, 0, u32, u16[THREAD_HINTS], 1);
 HASH(process_slots, u64, u32, PROCESS_SLOTS);
-HASH(place_slots, u64, u32, PLACEMENT_SLOTS);
+HASH(cset_slots, u64, u32, CSET_SLOTS);
 HASH(blame, struct blame_key, u64, BLAME_ENTRIES);
 HASH(carries, u64, u64, 1024);
-KEYED_MAP(departed, BPF_MAP_TYPE_LRU_HASH, 0, u32, u64[STATE_COUNT], 1024);
+KEYED_MAP(exited_threads, BPF_MAP_TYPE_LRU_HASH, 0, u32, u64[STATE_COUNT], 1024);
 
 /* Stacks, so that the slots in use stay low and the daemon maps few pages. */
 PLAIN_MAP(free_threads, BPF_MAP_TYPE_STACK, sizeof(u32), THREAD_SLOTS);
 PLAIN_MAP(free_processes, BPF_MAP_TYPE_STACK, sizeof(u32), PROCESS_SLOTS);
-PLAIN_MAP(free_places, BPF_MAP_TYPE_STACK, sizeof(u32), PLACEMENT_SLOTS);
+PLAIN_MAP(free_csets, BPF_MAP_TYPE_STACK, sizeof(u32), CSET_SLOTS);
 
+/* A record shorter than an exit_event only says that a cgroup set has appeared or emptied. */
 PLAIN_MAP(exits, BPF_MAP_TYPE_RINGBUF, 0, 1 << 21);
-PLAIN_MAP(verdicts, BPF_MAP_TYPE_RINGBUF, 0, 1 << 19);
+PLAIN_MAP(polls, BPF_MAP_TYPE_RINGBUF, 0, 1 << 19);
 
 #define ADD(place, amount) ((void)__sync_fetch_and_add(&(place), amount))
 #define FRESH(place) (*(volatile __typeof__(place) *)&(place))
@@ -75,7 +76,7 @@ static __always_inline struct traced_thread *thread_of(const struct task_struct 
     return slot ? slot_in(&threads, slot) : NULL;
 }
 
-/* The same for every context switch: the slot last used under such an ID saves hashing. */
+/* A task's slot, for hot paths: the last slot seen for its ID is tried before the hash map. */
 static __always_inline u32 hinted_slot(const struct task_struct *task)
 {
     u16 *hints = slot_in(&thread_hints, 0);
@@ -98,7 +99,7 @@ static __always_inline void count_drop(enum drop what)
         ADD(shared->drops[what], 1);
 }
 
-static __always_inline void announce(enum pool pool, u32 slot)
+static __always_inline void flag_changed(enum pool pool, u32 slot)
 {
     struct control *shared = slot_in(&control, 0);
     u64 word = slot / 64;
@@ -107,7 +108,7 @@ static __always_inline void announce(enum pool pool, u32 slot)
         __sync_fetch_and_or(&shared->changed[pool][word], 1ULL << slot % 64);
 }
 
-/* Gives 0, and counts that, when there is none. */
+/* When the pool is full, counts a drop and gives 0. */
 static __always_inline u32 take_slot(enum pool pool, void *free_slots, u32 limit)
 {
     u32 slot = 0;
@@ -148,14 +149,14 @@ static __always_inline void charge(struct traced_thread *thread, u64 state, u64 
 }
 
 /* The time between two marks. */
-struct stretch {
+struct interval {
     u64 start_ns, end_ns;
     u32 state;
 };
 
 /* Moves the mark on from `mark`. Fails if someone else has replaced that one. */
 static __always_inline bool replace_mark(struct traced_thread *thread, u64 mark, u32 state, u64 now,
-                                         struct stretch *past)
+                                         struct interval *past)
 {
     past->state = MARK_STATE(mark);
     past->start_ns = MARK_NS(mark);
@@ -164,9 +165,9 @@ static __always_inline bool replace_mark(struct traced_thread *thread, u64 mark,
            __sync_val_compare_and_swap(&thread->mark, mark, MARK(past->end_ns, state)) == mark;
 }
 
-/* Only a reader and a move between cgroups can get in the way, so a third try does not fail. */
+/* Only a reader and a move between cgroups can race with it, so three tries are enough. */
 static __always_inline bool enter_state(struct traced_thread *thread, u32 state, u64 now,
-                                        struct stretch *past)
+                                        struct interval *past)
 {
     for (int attempt = 0; attempt < 3; attempt++) {
         if (USUALLY(replace_mark(thread, FRESH(thread->mark), state, now, past)))

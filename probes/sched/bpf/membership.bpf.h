@@ -1,7 +1,7 @@
 /*
- * Threads joining and leaving processes and placements. A thread keeps its own times, and hands
- * them over when it leaves. It always leaves before it hands over, and declares what it brings
- * before it joins, so a reader that races with it can only see too little.
+ * Threads joining and leaving processes and cgroup sets. A thread's times are added to a group's
+ * `left_ns` only after it has left, and to `brought_ns` before it joins, so a reader that races
+ * with either can count too little, but never too much.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ static __always_inline void wake_daemon(void)
 __noinline int settle_thread(u32 slot, u64 now)
 {
     struct traced_thread *thread = slot_in(&threads, slot);
-    struct stretch past;
+    struct interval past;
     if (!thread)
         return 0;
     u64 mark = FRESH(thread->mark);
@@ -29,7 +29,7 @@ __noinline int settle_thread(u32 slot, u64 now)
     if (!replace_mark(thread, mark, MARK_STATE(mark), now, &past))
         return 0;
     if (past.state == STATE_POLLING)
-        charge_verdict(thread, &past, STATE_SLEEP);
+        charge_poll(thread, &past, STATE_SLEEP);
     else
         charge(thread, past.state, past.end_ns - past.start_ns);
     return 0;
@@ -41,12 +41,12 @@ static __always_inline void add_times(u64 *sum, const u64 *times)
         ADD(sum[state], times[state]);
 }
 
-static __always_inline void open_tally(struct tally *tally)
+static __always_inline void init_counters(struct counters *counters)
 {
     struct control *shared = slot_in(&control, 0);
-    tally->born_ns = bpf_ktime_get_boot_ns();
+    counters->born_ns = bpf_ktime_get_boot_ns();
     if (shared)
-        tally->serial = __sync_fetch_and_add(&shared->serial, 1) + 1;
+        counters->serial = __sync_fetch_and_add(&shared->serial, 1) + 1;
 }
 
 /* Enters a new slot under its key, and gives that slot; or the one that got there first, or 0. */
@@ -59,7 +59,7 @@ static __always_inline u32 publish(void *slots, u64 key, u32 slot)
 struct cgroup_walk {
     u64 head, link;
     u64 key;
-    u32 placement; /* receives their IDs */
+    u32 cset; /* the slot to write their IDs to, or 0 */
 };
 
 __noinline u32 hierarchy_index(int id)
@@ -72,7 +72,7 @@ __noinline u32 hierarchy_index(int id)
     return TRACED_HIERARCHIES;
 }
 
-static __always_inline u64 scramble(u64 value)
+static __always_inline u64 mix_bits(u64 value)
 {
     value = (value ^ value >> 31) * 0x9e3779b97f4a7c15;
     value = (value ^ value >> 29) * 0xbf58476d1ce4e5b9;
@@ -90,53 +90,53 @@ static long visit_cgroup(u32 step, struct cgroup_walk *walk)
     struct cgroup *cgroup = BPF_CORE_READ(link, cgrp);
     u64 id = BPF_CORE_READ(cgroup, kn, id);
     u64 index = hierarchy_index(BPF_CORE_READ(cgroup, root, hierarchy_id));
-    struct traced_placement *placement = slot_in(&placements, walk->placement);
+    struct traced_cset *cset = slot_in(&csets, walk->cset);
     OPAQUE(index);
-    if (index >= TRACED_HIERARCHIES || !placement)
+    if (index >= TRACED_HIERARCHIES || !cset)
         return 0;
-    walk->key += scramble(id * TRACED_HIERARCHIES + index);
-    if (walk->placement)
-        placement->cgroups[index] = id;
+    walk->key += mix_bits(id * TRACED_HIERARCHIES + index);
+    if (walk->cset)
+        cset->cgroups[index] = id;
     return 0;
 }
 
-__noinline u64 read_cgroups(u64 css_set, u32 placement)
+__noinline u64 read_cgroups(u64 css_set, u32 cset)
 {
     u64 head = css_set + OFFSET_IN(struct css_set, cgrp_links);
-    struct cgroup_walk walk = {head, head, 0, placement};
+    struct cgroup_walk walk = {head, head, 0, cset};
     bpf_loop(LINKS_MAX, visit_cgroup, &walk, 0);
     return walk.key;
 }
 
-/* Finds or makes a task's placement. The daemon frees them, and clears them as it does. */
-__noinline u32 placement_of(u64 task)
+/* Finds or makes a task's cgroup set. The daemon frees them, and clears them as it does. */
+__noinline u32 cset_of(u64 task)
 {
     u64 css_set = (u64)BPF_CORE_READ((struct task_struct *)task, cgroups);
     u64 key = read_cgroups(css_set, 0);
-    u32 slot = slot_of(&place_slots, key);
+    u32 slot = slot_of(&cset_slots, key);
     if (slot)
         return slot;
 
-    slot = take_slot(POOL_PLACEMENTS, &free_places, PLACEMENT_SLOTS);
-    struct traced_placement *placement = slot_in(&placements, slot);
-    if (!slot || !placement)
+    slot = take_slot(POOL_CSETS, &free_csets, CSET_SLOTS);
+    struct traced_cset *cset = slot_in(&csets, slot);
+    if (!slot || !cset)
         return 0;
-    placement->key = read_cgroups(css_set, slot);
-    open_tally(&placement->tally);
-    u32 winner = publish(&place_slots, key, slot); /* a loser stays empty, and so is freed */
-    announce(POOL_PLACEMENTS, slot);
+    cset->key = read_cgroups(css_set, slot);
+    init_counters(&cset->counters);
+    u32 winner = publish(&cset_slots, key, slot); /* the daemon frees a duplicate as empty */
+    flag_changed(POOL_CSETS, slot);
     wake_daemon();
     return winner;
 }
 
-static __always_inline void leave_placement(u32 slot, const u64 *times)
+static __always_inline void leave_cset(u32 slot, const u64 *times)
 {
-    struct traced_placement *placement = slot_in(&placements, slot);
-    if (!placement)
+    struct traced_cset *cset = slot_in(&csets, slot);
+    if (!cset)
         return;
-    add_times(placement->tally.left_ns, times);
-    if (__sync_fetch_and_add(&placement->tally.threads, -1) == 1) {
-        announce(POOL_PLACEMENTS, slot);
+    add_times(cset->counters.left_ns, times);
+    if (__sync_fetch_and_add(&cset->counters.threads, -1) == 1) {
+        flag_changed(POOL_CSETS, slot);
         wake_daemon();
     }
 }
@@ -148,20 +148,20 @@ __noinline int move_thread(u64 task)
     struct traced_thread *thread = slot_in(&threads, slot);
     if (!slot || !thread || BPF_CORE_READ((struct task_struct *)task, flags) & PF_EXITING)
         return 0;
-    u32 to = placement_of(task);
-    struct traced_placement *placement = slot_in(&placements, to);
-    if (!placement || to == thread->placement)
+    u32 to = cset_of(task);
+    struct traced_cset *cset = slot_in(&csets, to);
+    if (!cset || to == thread->cset)
         return 0;
 
     settle_thread(slot, bpf_ktime_get_boot_ns());
     u64 times[STATE_COUNT];
     __builtin_memcpy(times, thread->state_ns, sizeof(times));
-    ADD(placement->tally.threads, 1);
-    add_times(placement->brought_ns, times);
-    u32 from = __sync_lock_test_and_set(&thread->placement, to);
+    ADD(cset->counters.threads, 1);
+    add_times(cset->brought_ns, times);
+    u32 from = __sync_lock_test_and_set(&thread->cset, to);
     thread->throttled_ns = UNKNOWN_CLOCK;
-    announce(POOL_THREADS, slot);
-    leave_placement(from, times);
+    flag_changed(POOL_THREADS, slot);
+    leave_cset(from, times);
     return 0;
 }
 
@@ -200,8 +200,8 @@ __noinline u32 process_of(u64 address, u64 tag)
     process->identity.tag = tag;
     u32 winner = publish(&process_slots, pid, slot);
     if (winner == slot) {
-        open_tally(&process->tally);
-        announce(POOL_PROCESSES, slot);
+        init_counters(&process->counters);
+        flag_changed(POOL_PROCESSES, slot);
     } else {
         return_slot(&free_processes, slot);
     }
@@ -213,9 +213,8 @@ static __always_inline void report_exit(const struct traced_process *process,
 {
     struct task_struct *task = (struct task_struct *)last->task;
     struct signal_struct *signal = BPF_CORE_READ(task, signal);
-    const struct traced_placement *placement = slot_in(&placements, last->placement);
-    if (!placement || BPF_CORE_READ(signal, live.counter) ||
-        BPF_CORE_READ(task, flags) & PF_KTHREAD)
+    const struct traced_cset *cset = slot_in(&csets, last->cset);
+    if (!cset || BPF_CORE_READ(signal, live.counter) || BPF_CORE_READ(task, flags) & PF_KTHREAD)
         return;
     struct exit_event *event = bpf_ringbuf_reserve(&exits, sizeof(*event), 0);
     if (!event) {
@@ -225,11 +224,11 @@ static __always_inline void report_exit(const struct traced_process *process,
     event->identity = process->identity;
     event->identity.uid = BPF_CORE_READ(task, real_cred, euid.val);
     event->end_ns = now;
-    __builtin_memcpy(event->state_ns, process->tally.left_ns, sizeof(event->state_ns));
+    __builtin_memcpy(event->state_ns, process->counters.left_ns, sizeof(event->state_ns));
     event->busiest_ns = process->busiest_ns;
     event->requeued_ns = process->requeued_ns;
-    event->placement = last->placement;
-    event->placement_serial = placement->tally.serial;
+    event->cset = last->cset;
+    event->cset_serial = cset->counters.serial;
     event->wait_status = BPF_CORE_READ(signal, flags) & SIGNAL_GROUP_EXIT
                              ? BPF_CORE_READ(signal, group_exit_code)
                              : BPF_CORE_READ(task, exit_code);
@@ -249,18 +248,18 @@ __noinline int leave_process(u32 thread_slot)
     struct traced_process *process = slot_in(&processes, slot);
     if (!slot || !process)
         return 0;
-    add_times(process->tally.left_ns, thread->state_ns);
+    add_times(process->counters.left_ns, thread->state_ns);
     if (thread->state_ns[STATE_RUNNING] > process->busiest_ns)
         process->busiest_ns = thread->state_ns[STATE_RUNNING];
-    announce(POOL_THREADS, thread_slot);
-    if (__sync_fetch_and_add(&process->tally.threads, -1) != 1)
+    flag_changed(POOL_THREADS, thread_slot);
+    if (__sync_fetch_and_add(&process->counters.threads, -1) != 1)
         return 0;
 
     report_exit(process, thread, now);
     u64 key = process->identity.pid;
-    process->tally.serial = 0;
+    process->counters.serial = 0;
     bpf_map_delete_elem(&process_slots, &key);
-    announce(POOL_PROCESSES, slot);
+    flag_changed(POOL_PROCESSES, slot);
     return_slot(&free_processes, slot);
     return 0;
 }
@@ -273,16 +272,16 @@ __noinline int forget_thread(u32 slot)
     if (!shared || !thread)
         return 0;
     leave_process(slot);
-    if (thread->followed)
-        bpf_map_update_elem(&departed, &thread->tid, thread->state_ns, BPF_ANY);
+    if (thread->tagged)
+        bpf_map_update_elem(&exited_threads, &thread->tid, thread->state_ns, BPF_ANY);
     u64 task = thread->task, mark = __sync_lock_test_and_set(&thread->mark, 0);
     if (!mark)
         return 0;
     if (MARK_STATE(mark) == STATE_WAITING)
         ADD(shared->waiting, -1);
     add_times(shared->left_ns, thread->state_ns);
-    announce(POOL_THREADS, slot);
-    leave_placement(thread->placement, thread->state_ns);
+    flag_changed(POOL_THREADS, slot);
+    leave_cset(thread->cset, thread->state_ns);
     thread->task = 0;
     bpf_map_delete_elem(&thread_slots, &task);
     return_slot(&free_threads, slot);
@@ -306,19 +305,19 @@ __noinline u32 adopt_thread(u64 task, u64 tag, u64 now)
         return 0;
     }
 
-    u32 placement_slot = placement_of(task), process_slot = process_of(task, tag);
-    struct traced_placement *placement = slot_in(&placements, placement_slot);
+    u32 cset_slot = cset_of(task), process_slot = process_of(task, tag);
+    struct traced_cset *cset = slot_in(&csets, cset_slot);
     struct traced_process *process = slot_in(&processes, process_slot);
-    if (!placement || !process)
+    if (!cset || !process)
         return 0;
-    ADD(placement->tally.threads, 1);
-    ADD(process->tally.threads, 1);
-    /* A move since it was published knows better. */
-    if (__sync_val_compare_and_swap(&thread->placement, 0, placement_slot) != 0)
-        leave_placement(placement_slot, thread->state_ns);
+    ADD(cset->counters.threads, 1);
+    ADD(process->counters.threads, 1);
+    /* If it has moved since it was published, that cgroup set stands. */
+    if (__sync_val_compare_and_swap(&thread->cset, 0, cset_slot) != 0)
+        leave_cset(cset_slot, thread->state_ns);
     thread->process = process_slot;
     thread->tag = process->identity.tag;
     __sync_lock_test_and_set(&thread->mark, MARK(now, STATE_OTHER));
-    announce(POOL_THREADS, slot);
+    flag_changed(POOL_THREADS, slot);
     return slot;
 }

@@ -43,7 +43,7 @@ __noinline u64 throttling_clock(u64 address)
 struct walk {
     struct traced_cpu *cpu;
     struct traced_thread *thread;
-    struct traced_placement *own;
+    struct traced_cset *own;
     u64 latest, start_ns, cursor_ns;
     u64 self_ns, idle_ns, foreign_ns;
     u64 scale;
@@ -52,21 +52,21 @@ struct walk {
 #define RELATION_IDLE (-1)
 #define RELATION_SELF (-2)
 
-/* One of the above, or else how many containers the two have in common. */
+/* One of the above, or else how many containers the waiter shares with the holder of a turn. */
 static __always_inline int relation(const struct walk *walk, const struct turn *turn)
 {
-    const struct traced_placement *own = walk->own;
-    if (turn->placement == IDLE_PLACEMENT)
+    const struct traced_cset *own = walk->own;
+    if (turn->cset == IDLE_CSET)
         return RELATION_IDLE;
-    if (turn->placement == walk->thread->placement)
+    if (turn->cset == walk->thread->cset)
         return own->outside && turn->process != walk->thread->process ? 0 : RELATION_SELF;
 
-    const struct traced_placement *other = slot_in(&placements, turn->placement);
+    const struct traced_cset *other = slot_in(&csets, turn->cset);
     if (!other || !own->depth)
         return 0;
     u32 common = 0, depth = MIN(own->depth, other->depth);
-    while (common < LINEAGE_DEPTH && common < depth &&
-           own->lineage[common] == other->lineage[common])
+    while (common < NESTING_MAX && common < depth &&
+           own->containers[common] == other->containers[common])
         common++;
     return common == own->depth ? RELATION_SELF : (int)common;
 }
@@ -83,7 +83,7 @@ static __always_inline u64 step_back(struct walk *walk, u64 index, struct turn *
     return covered;
 }
 
-static long sort_turn(u32 index, struct walk *walk)
+static long classify_turn(u32 index, struct walk *walk)
 {
     struct turn turn;
     u64 covered = step_back(walk, index, &turn);
@@ -97,8 +97,8 @@ static long sort_turn(u32 index, struct walk *walk)
     return walk->cursor_ns <= walk->start_ns;
 }
 
-/* Blame goes out in whole quanta, so that brief waits cost no map update and are still fair. */
-static __always_inline void lay_blame(struct traced_thread *thread, u32 culprit, u64 ns)
+/* Blame is added in whole quanta, with the rest carried over, to spare most map updates. */
+static __always_inline void add_blame(struct traced_thread *thread, u32 culprit, u64 ns)
 {
     u64 owed = thread->unblamed_ns + ns;
     thread->unblamed_ns = owed % BLAME_QUANTUM_NS;
@@ -108,24 +108,24 @@ static __always_inline void lay_blame(struct traced_thread *thread, u32 culprit,
     struct traced_process *process = slot_in(&processes, thread->process);
     if (!shared || !process)
         return;
-    struct blame_key key = {thread->placement, process->identity.pid, culprit};
+    struct blame_key key = {thread->cset, process->identity.pid, culprit};
     if (!add_to_entry(&blame, &key, owed - owed % BLAME_QUANTUM_NS))
         count_drop(DROP_BLAME);
     if (!shared->blamed)
         shared->blamed = 1;
 }
 
-static __always_inline void blame_stranger(const struct walk *walk, const struct turn *turn,
-                                           int common, u64 ns)
+static __always_inline void blame_other(const struct walk *walk, const struct turn *turn,
+                                        int common, u64 ns)
 {
-    u64 kin = (u64)common - 1;
-    OPAQUE(kin);
-    if (kin < LINEAGE_DEPTH)
-        ADD(walk->own->behind_kin_ns[kin], ns);
-    lay_blame(walk->thread, turn->placement, ns);
+    u64 level = (u64)common - 1;
+    OPAQUE(level);
+    if (level < NESTING_MAX)
+        ADD(walk->own->behind_sibling_ns[level], ns);
+    add_blame(walk->thread, turn->cset, ns);
 }
 
-/* Hands out `foreign_ns`, latest turn first: what was throttled came before. */
+/* Blames `foreign_ns` on the latest turns, since the throttled part of a wait comes first. */
 static long blame_turn(u32 index, struct walk *walk)
 {
     struct turn turn;
@@ -134,7 +134,7 @@ static long blame_turn(u32 index, struct walk *walk)
     if (related >= 0) {
         covered = MIN(covered, walk->foreign_ns);
         walk->foreign_ns -= covered;
-        blame_stranger(walk, &turn, related, covered * walk->scale / SCALE_ONE);
+        blame_other(walk, &turn, related, covered * walk->scale / SCALE_ONE);
     }
     return walk->cursor_ns <= walk->start_ns || walk->foreign_ns == 0;
 }
@@ -147,9 +147,9 @@ static __always_inline u64 take_from(u64 *store, u64 wanted)
 }
 
 /*
- * Divides a stretch of waiting between throttled, queue_self and queue_other, and gives the first.
- * Up to `throttled_ns` was throttled; `limited` says that a CPU left idle means the same. Where the
- * CPU's turns do not reach back far enough, those that are known stand for the rest.
+ * Divides an interval of waiting between throttled, queue_self and queue_other, and gives the
+ * first. Up to `throttled_ns` was throttled; `limited` says that a CPU left idle means the same.
+ * Where the CPU's turns do not reach back far enough, those that are known stand for the rest.
  */
 __noinline u64 divide_wait(u32 slot, u64 start_ns, u64 end_ns, u64 throttled_ns, bool limited)
 {
@@ -157,11 +157,11 @@ __noinline u64 divide_wait(u32 slot, u64 start_ns, u64 end_ns, u64 throttled_ns,
     if (!thread)
         return 0;
     struct traced_cpu *cpu = slot_in(&cpus, thread->cpu);
-    struct traced_placement *own = slot_in(&placements, thread->placement);
+    struct traced_cset *own = slot_in(&csets, thread->cset);
     if (!cpu || !own)
         return 0;
     struct walk walk = {cpu, thread, own, cpu->latest_turn, start_ns, end_ns};
-    bpf_loop(TURNS, sort_turn, &walk, 0);
+    bpf_loop(TURNS, classify_turn, &walk, 0);
 
     if (limited && walk.idle_ns > throttled_ns + IDLE_EXIT_NS)
         throttled_ns = walk.idle_ns;
@@ -186,9 +186,9 @@ __noinline u64 divide_wait(u32 slot, u64 start_ns, u64 end_ns, u64 throttled_ns,
     return throttled;
 }
 
-/* Charges a stretch of waiting that ends with the group's throttling clock at `clock`. */
+/* Charges an interval of waiting that ends with the group's throttling clock at `clock`. */
 static __always_inline void charge_wait(u32 slot, struct traced_thread *thread,
-                                        const struct stretch *wait, u64 clock)
+                                        const struct interval *wait, u64 clock)
 {
     u64 before = thread->throttled_ns;
     u64 throttled = clock > before ? clock - before : 0;
@@ -197,11 +197,9 @@ static __always_inline void charge_wait(u32 slot, struct traced_thread *thread,
     divide_wait(slot, wait->start_ns, wait->end_ns, throttled, limited);
 }
 
-/* Most waits lie within one turn, in a group with no quota. False, with nothing done, for others.
- */
+/* The fast path, for a wait within one turn. Does nothing, and gives false, for a longer one. */
 static __always_inline bool charge_simple_wait(struct traced_cpu *cpu, struct traced_thread *thread,
-                                               struct traced_placement *own,
-                                               const struct stretch *wait)
+                                               struct traced_cset *own, const struct interval *wait)
 {
     const struct turn *turn = &cpu->turns[cpu->latest_turn % TURNS];
     const struct walk walk = {cpu, thread, own};
@@ -211,7 +209,7 @@ static __always_inline bool charge_simple_wait(struct traced_cpu *cpu, struct tr
     u64 ns = wait->end_ns - wait->start_ns;
     charge(thread, related == RELATION_SELF ? STATE_QUEUE_SELF : STATE_QUEUE_OTHER, ns);
     if (related >= 0)
-        blame_stranger(&walk, turn, related, ns);
+        blame_other(&walk, turn, related, ns);
     return true;
 }
 
@@ -219,7 +217,7 @@ static __always_inline bool charge_simple_wait(struct traced_cpu *cpu, struct tr
 __noinline int settle_wait(u32 slot, u64 now)
 {
     struct traced_thread *thread = slot_in(&threads, slot);
-    struct stretch wait;
+    struct interval wait;
     if (!thread)
         return 0;
     u64 mark = FRESH(thread->mark);
@@ -232,7 +230,7 @@ __noinline int settle_wait(u32 slot, u64 now)
         struct cfs_rq *group = BPF_CORE_READ(task, se.cfs_rq);
         clock = throttling_clock((u64)group);
         if (BPF_CORE_READ(group, throttle_count)) {
-            /* The clock of an idle CPU stands still, so it cannot say how much. */
+            /* Throttled now. An idle CPU's clock stands still, so `now` stands for no bound. */
             u64 throttled = divide_wait(slot, wait.start_ns, wait.end_ns, now, true);
             if (thread->throttled_ns != UNKNOWN_CLOCK)
                 thread->throttled_ns += throttled;
@@ -243,14 +241,14 @@ __noinline int settle_wait(u32 slot, u64 now)
     return 0;
 }
 
-static __always_inline void count_in(struct tally *tally, u32 *count, u64 index, u64 ns)
+static __always_inline void count_in(struct counters *counters, u32 *count, u64 index, u64 ns)
 {
-    ADD(tally->waited_ns, ns);
+    ADD(counters->waited_ns, ns);
     if (USUALLY(__sync_fetch_and_add(count, 1) != ~0U))
         return;
-    u64 key = CARRY_KEY(tally->serial, index);
+    u64 key = CARRY_KEY(counters->serial, index);
     add_to_entry(&carries, &key, 1ULL << 32);
-    tally->carried = 1;
+    counters->carried = 1;
 }
 
 /* Where switches are many, waits are short; looking those up is cheaper than working them out. */
@@ -263,16 +261,16 @@ static __always_inline u64 bucket_of_wait(u64 ns)
                                                   : histogram_bucket(ns);
 }
 
-/* Enters a whole wait in the histograms of the node, the placement and the process. */
+/* Enters a whole wait in the histograms of the node, the cgroup set and the process. */
 static __always_inline void count_wait(struct traced_cpu *cpu, struct traced_thread *thread,
-                                       struct traced_placement *own, u64 ns)
+                                       struct traced_cset *own, u64 ns)
 {
     u64 bucket = bucket_of_wait(ns);
     OPAQUE(bucket);
     bucket %= HISTOGRAM_BUCKETS;
     cpu->waits[bucket]++;
     cpu->waited_ns += ns;
-    count_in(&own->tally, &own->waits[bucket], bucket, ns);
+    count_in(&own->counters, &own->waits[bucket], bucket, ns);
 
     struct traced_process *process = slot_in(&processes, thread->process);
     u64 coarse = (bucket + 1) / 2;
@@ -280,26 +278,26 @@ static __always_inline void count_wait(struct traced_cpu *cpu, struct traced_thr
     if (RARELY(coarse >= HISTOGRAM_BUCKETS / 2))
         coarse = HISTOGRAM_BUCKETS / 2 - 1;
     if (process)
-        count_in(&process->tally, &process->waits[coarse], coarse, ns);
+        count_in(&process->counters, &process->waits[coarse], coarse, ns);
 }
 
-/* To be called before the mark says so, for the sake of a reader on another CPU. */
+/* Called before the mark becomes STATE_WAITING, since a reader on another CPU needs these. */
 static __always_inline void prepare_wait(struct traced_thread *thread,
                                          const struct task_struct *task, u64 now)
 {
     struct cfs_rq *group = limited_group(task);
     thread->throttled_ns = group ? throttling_clock(number_of(group)) : 0;
     thread->queued_ns = now;
-    thread->cpu = task->thread_info.cpu;
+    thread->cpu = (u16)task->thread_info.cpu;
 }
 
-static __always_inline void begin_turn(struct traced_cpu *cpu, u32 placement, u32 process,
-                                       bool outside, u64 now)
+static __always_inline void begin_turn(struct traced_cpu *cpu, u32 cset, u32 process, bool outside,
+                                       u64 now)
 {
     u64 latest = cpu->latest_turn;
     const struct turn *last = &cpu->turns[latest % TURNS];
-    if (last->placement == placement && (!outside || last->process == process))
+    if (last->cset == cset && (!outside || last->process == process))
         return;
-    cpu->turns[(latest + 1) % TURNS] = (struct turn){now, placement, process};
+    cpu->turns[(latest + 1) % TURNS] = (struct turn){now, cset, process};
     FRESH(cpu->latest_turn) = latest + 1;
 }

@@ -1,7 +1,4 @@
-/*
- * Follows every thread from state to state. During an upgrade the old and the new programs both
- * run for a moment, so seeing an event twice must change nothing.
- */
+/* Follows every thread from state to state. */
 #include "membership.bpf.h"
 
 #define THREADS_MAX (1 << 22)
@@ -15,15 +12,18 @@ static __always_inline struct traced_cpu *this_cpu(void)
     return slot_in(&cpus, bpf_get_smp_processor_id());
 }
 
-static __always_inline void charge_stretch(u32 slot, struct traced_thread *thread,
-                                           const struct task_struct *task,
-                                           const struct stretch *past)
+static __always_inline void charge_interval(u32 slot, struct traced_thread *thread,
+                                            const struct task_struct *task,
+                                            const struct interval *past)
 {
     if (RARELY(past->state == STATE_WAITING)) {
         struct cfs_rq *group = limited_group(task);
         charge_wait(slot, thread, past, group ? throttling_clock(number_of(group)) : 0);
     } else if (RARELY(past->state == STATE_POLLING)) {
-        charge_verdict(thread, past, judge_wait(slot));
+        u32 state = classify_poll(slot);
+        thread->polled_call = thread->call;
+        thread->polled_as = (u8)state;
+        charge_poll(thread, past, state);
     } else {
         charge(thread, past->state, past->end_ns - past->start_ns);
     }
@@ -34,37 +34,37 @@ static __always_inline void change_state(struct traced_cpu *cpu, u32 slot,
                                          struct traced_thread *thread,
                                          const struct task_struct *task, u32 state, u64 now)
 {
-    struct stretch past;
+    struct interval past;
     if (!enter_state(thread, state, now, &past))
         return;
     cpu->waiting += (state == STATE_WAITING) - (past.state == STATE_WAITING);
-    charge_stretch(slot, thread, task, &past);
+    charge_interval(slot, thread, task, &past);
 }
 
 /* The same for a thread that gets the CPU, and has nearly always been waiting for it. */
 static __always_inline void arrive(struct traced_cpu *cpu, u32 slot, struct traced_thread *thread,
                                    const struct task_struct *task, u64 now)
 {
-    struct traced_placement *own = slot_in(&placements, thread->placement);
-    struct stretch past;
+    struct traced_cset *own = slot_in(&csets, thread->cset);
+    struct interval past;
     if (!own)
         return;
     if (USUALLY(slot && enter_state(thread, STATE_RUNNING, now, &past))) {
         bool waited = past.state == STATE_WAITING;
         if (RARELY(!waited || limited_group(task) || !charge_simple_wait(cpu, thread, own, &past)))
-            charge_stretch(slot, thread, task, &past);
+            charge_interval(slot, thread, task, &past);
         if (USUALLY(waited)) {
             cpu->waiting--;
             count_wait(cpu, thread, own,
                        USUALLY(now > thread->queued_ns) ? now - thread->queued_ns : 0);
         }
     }
-    begin_turn(cpu, thread->placement, thread->process, own->outside, now);
+    begin_turn(cpu, thread->cset, thread->process, own->outside, now);
 }
 
 /*
- * A kernel may withhold events, such as all those that some task causes. The thread that they were
- * about is put right at its next event, from the times that the scheduler keeps for it.
+ * A kernel may skip events, such as all those that some task causes. A thread that missed one is
+ * corrected at its next event, from the times that the scheduler keeps for it.
  */
 static __always_inline u64 date_late_event(const struct traced_cpu *cpu, u64 clock, u64 now)
 {
@@ -80,6 +80,8 @@ static __always_inline void begin_late_wait(struct traced_cpu *cpu, u32 slot,
 {
     prepare_wait(thread, task, MAX(woken, MARK_NS(thread->mark)));
     thread->throttled_ns = UNKNOWN_CLOCK;
+    if (thread->wakeup != WAKEUP_TIMER)
+        thread->wakeup = WAKEUP_UNSEEN;
     change_state(cpu, slot, thread, task, STATE_WAITING, woken);
 }
 
@@ -95,7 +97,7 @@ static __always_inline void catch_up_wakeup(struct traced_cpu *cpu, u32 slot,
     begin_late_wait(cpu, slot, thread, task, woken);
 }
 
-/* For the task that has the CPU. Its count of turns tells a missed event from one seen twice. */
+/* For the task that has the CPU. A change in its count of turns shows that a switch was missed. */
 static __always_inline void catch_up_arrival(struct traced_cpu *cpu, u32 slot,
                                              struct traced_thread *thread,
                                              const struct task_struct *task, u64 now)
@@ -163,7 +165,7 @@ int on_switch(u64 *arguments)
     if (USUALLY(next->pid))
         take_cpu(cpu, next, now);
     else
-        begin_turn(cpu, IDLE_PLACEMENT, 0, false, now);
+        begin_turn(cpu, IDLE_CSET, 0, false, now);
     return 0;
 }
 
@@ -189,7 +191,7 @@ static __always_inline u64 wakeup_time(struct traced_cpu *cpu, const struct task
     return now;
 }
 
-static __always_inline void wake(u32 slot, const struct task_struct *task, bool newborn)
+static __always_inline void wake(u32 slot, const struct task_struct *task, bool is_new)
 {
     struct traced_cpu *cpu = this_cpu();
     struct traced_thread *thread = slot_in(&threads, slot);
@@ -198,7 +200,7 @@ static __always_inline void wake(u32 slot, const struct task_struct *task, bool 
     u64 mark = FRESH(thread->mark);
     if (MARK_STATE(mark) == STATE_RUNNING || MARK_STATE(mark) == STATE_WAITING)
         return;
-    u64 now = newborn ? MARK_NS(mark) : wakeup_time(cpu, task);
+    u64 now = is_new ? MARK_NS(mark) : wakeup_time(cpu, task);
     prepare_wait(thread, task, now);
     change_state(cpu, slot, thread, task, STATE_WAITING, now);
 }
@@ -212,7 +214,7 @@ int on_wakeup(u64 *arguments)
 }
 
 SEC("tp_btf/sched_wakeup_new")
-int on_birth(u64 *arguments)
+int on_new_thread(u64 *arguments)
 {
     struct task_struct *task = (void *)arguments[0];
     u32 known = slot_of(&thread_slots, (u64)task);
@@ -234,12 +236,12 @@ int on_migration(u64 *arguments)
     if (!slot || !thread || MARK_STATE(thread->mark) != STATE_WAITING)
         return 0;
     settle_wait(slot, bpf_ktime_get_boot_ns());
-    thread->cpu = (u32)arguments[1];
+    thread->cpu = (u16)arguments[1];
     thread->throttled_ns = UNKNOWN_CLOCK;
     return 0;
 }
 
-/* A thread that keeps its CPU has no next event but the tick. */
+/* A thread that keeps its CPU has no scheduler event, so the tick corrects it. */
 static __always_inline void catch_up_current(void)
 {
     const struct task_struct *task = bpf_get_current_task_btf();
@@ -250,18 +252,18 @@ static __always_inline void catch_up_current(void)
         return;
     if (slot && MARK_STATE(thread->mark) != STATE_RUNNING)
         catch_up_arrival(cpu, slot, thread, task, bpf_ktime_get_boot_ns());
-    else if (!task->pid && cpu->turns[cpu->latest_turn % TURNS].placement != IDLE_PLACEMENT)
-        begin_turn(cpu, IDLE_PLACEMENT, 0, false, bpf_ktime_get_boot_ns());
+    else if (!task->pid && cpu->turns[cpu->latest_turn % TURNS].cset != IDLE_CSET)
+        begin_turn(cpu, IDLE_CSET, 0, false, bpf_ktime_get_boot_ns());
 }
 
-/* Only a sleeper's timer is followed by the address of a thread that is in an undecided wait. */
+/* Reads any timer as an hrtimer_sleeper: only a real one points to a thread that is polling. */
 SEC("tp_btf/hrtimer_expire_entry")
 int on_timer(u64 *arguments)
 {
     u64 task = kernel_word(arguments[0] + OFFSET_IN(struct hrtimer_sleeper, task));
     struct traced_thread *thread = (s64)task < 0 ? thread_of((void *)task) : NULL;
     if (thread && MARK_STATE(thread->mark) == STATE_POLLING)
-        thread->timed_out = true;
+        thread->wakeup = WAKEUP_TIMER;
     catch_up_current();
     return 0;
 }
@@ -286,7 +288,7 @@ int on_rename(u64 *arguments)
         return 0;
     if (thread->tid != task->pid) {
         thread->tid = task->pid;
-        announce(POOL_THREADS, slot);
+        flag_changed(POOL_THREADS, slot);
     }
     struct traced_process *process = slot_in(&processes, thread->process);
     if (!process || !thread->process)
@@ -344,7 +346,7 @@ int adopt_all(struct bpf_iter__task *context)
         return 0;
     const struct traced_thread *known = thread_of(task);
     if (known) {
-        if (!known->placement)
+        if (!known->cset)
             move_thread(number_of(task));
         return 0;
     }
@@ -355,13 +357,13 @@ int adopt_all(struct bpf_iter__task *context)
     if (RARELY(!slot || !thread))
         return 0;
 
-    /* The hooks see it from here on, and if one has, that one knows better. */
+    /* The other programs see it from here on; a state that one of them has set stands. */
     u32 state = READ_BITS(task, on_cpu) ? STATE_RUNNING : STATE_WAITING;
     if (task->__state != TASK_RUNNING)
         state = blocked_state(slot, thread, task, false);
     else if (state == STATE_WAITING)
         prepare_wait(thread, task, now);
-    struct stretch past;
+    struct interval past;
     if (replace_mark(thread, MARK(now, STATE_OTHER), state, now, &past) && state == STATE_WAITING)
         ADD(shared->waiting, 1);
     return 0;

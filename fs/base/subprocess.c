@@ -1,0 +1,150 @@
+/* Child processes with a deadline. */
+#include "profilefs/base/subprocess.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "profilefs/base/status.h"
+
+#define STUCK_MAX 256
+#define STUCK_MAX_PER_TENANT 4
+#define EXIT_TIMEOUT_MS 100
+
+struct stuck_child {
+    pid_t pid;
+    uint64_t tenant, resource;
+};
+
+/* Children that have survived SIGKILL. Static, because only this process can reap them. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_OF(struct stuck_child) stuck;
+
+static void reap_stuck(void)
+{
+    for (size_t i = stuck.count; i-- > 0;) {
+        if (waitpid(stuck.items[i].pid, NULL, WNOHANG) != 0)
+            stuck.items[i] = stuck.items[--stuck.count];
+    }
+}
+
+bool subprocess_is_stuck(uint64_t tenant, uint64_t resource)
+{
+    LOCKED(&lock);
+    reap_stuck();
+    LIST_EACH(child, &stuck) {
+        if (child->tenant == tenant && child->resource == resource)
+            return true;
+    }
+    return false;
+}
+
+static bool has_room(uint64_t tenant)
+{
+    unsigned count = 0;
+    LOCKED(&lock);
+    reap_stuck();
+    LIST_EACH(child, &stuck)
+        count += child->tenant == tenant;
+    return count < STUCK_MAX_PER_TENANT && stuck.count < STUCK_MAX;
+}
+
+static void close_between(int first, int last)
+{
+    struct rlimit limit;
+    if (first > last || syscall(SYS_close_range, first, last, 0) == 0 ||
+        getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    for (int fd = first; fd <= last && (rlim_t)fd < limit.rlim_cur; fd++)
+        close(fd);
+}
+
+/* A child that kept /dev/fuse or a lock open would outlive the daemon with it. */
+static _Noreturn void run_child(const struct subprocess *subprocess, int output)
+{
+    int low = subprocess->input < output ? subprocess->input : output;
+    int high = subprocess->input < output ? output : subprocess->input;
+    close_between(0, low - 1);
+    close_between(low + 1, high - 1);
+    close_between(high + 1, INT_MAX);
+    prctl(PR_SET_NAME, "profilefs-probe");
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    subprocess->work(subprocess->context, subprocess->input, output);
+    _exit(0);
+}
+
+int subprocess_start(struct subprocess *subprocess)
+{
+    int ends[2];
+    if (!has_room(subprocess->tenant))
+        return -ETIMEDOUT;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+
+    subprocess->child = fork();
+    if (subprocess->child == 0)
+        run_child(subprocess, ends[1]);
+    close_fd(&ends[1]);
+    if (subprocess->child < 0) {
+        close_fd(&ends[0]);
+        return -errno;
+    }
+    subprocess->output = ends[0];
+    return 0;
+}
+
+int subprocess_receive(struct subprocess *subprocess, void *bytes, size_t size,
+                       uint64_t deadline_ns)
+{
+    for (size_t done = 0; done < size;) {
+        uint64_t now = boot_ns();
+        int wait_ms = now < deadline_ns ? (int)((deadline_ns - now) / NS_PER_MS) + 1 : 0;
+        int ready = poll(&(struct pollfd){.fd = subprocess->output, .events = POLLIN}, 1, wait_ms);
+        if (ready == 0) {
+            status_count("filesystem_timeouts", 1);
+            return -ETIMEDOUT;
+        }
+        ssize_t got = ready < 0 ? -1 : read(subprocess->output, (char *)bytes + done, size - done);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return -EPIPE;
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return 0;
+}
+
+static bool await_exit(pid_t child)
+{
+    CLEANUP(close_fd) int watch = (int)syscall(SYS_pidfd_open, child, 0);
+    if (watch >= 0)
+        poll(&(struct pollfd){.fd = watch, .events = POLLIN}, 1, EXIT_TIMEOUT_MS);
+    return waitpid(child, NULL, WNOHANG) != 0;
+}
+
+void subprocess_end(struct subprocess *subprocess, uint64_t resource)
+{
+    close_fd(&subprocess->output);
+    if (waitpid(subprocess->child, NULL, WNOHANG) != 0)
+        return;
+    kill(subprocess->child, SIGKILL);
+    if (await_exit(subprocess->child))
+        return;
+
+    LOCKED(&lock);
+    LIST_APPEND(&stuck, (struct stuck_child){subprocess->child, subprocess->tenant, resource});
+}
+
+void subprocess_send(int output, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t sent = write(output, (const char *)bytes + done, size - done);
+        if (sent < 0 && errno != EINTR)
+            _exit(1);
+        done += sent > 0 ? (size_t)sent : 0;
+    }
+}

@@ -1,0 +1,29 @@
+#include "fs/daemon/modules.h"
+
+#define MODULES(X)                                                                                 \
+    X(report_module)                                                                               \
+    X(identity_module)                                                                             \
+    X(cpu_percent_module)                                                                          \
+    X(network_module)                                                                              \
+    X(resources_module)                                                                            \
+    X(processes_module)                                                                            \
+    X(perf_module)                                                                                 \
+    X(scheduling_module)                                                                           \
+    X(replay_module)                                                                               \
+    X(task_time_module)                                                                            \
+    X(begin_time_module)                                                                           \
+    X(counters_module)                                                                             \
+    X(store_module)                                                                                \
+    X(runs_module)                                                                                 \
+    X(history_module)                                                                              \
+    X(trends_module)                                                                               \
+    X(diagnosis_module)                                                                            \
+    X(remote_module)                                                                               \
+    X(jobs_module)                                                                                 \
+    X(requests_module)
+
+#define DECLARE(name) extern const struct module name;
+MODULES(DECLARE)
+
+#define ADDRESS(name) &(name),
+const struct module *const all_modules[] = {MODULES(ADDRESS) NULL};

@@ -1,0 +1,191 @@
+/* It goes by the declarations alone, so a new figure or table is covered without a line here. */
+#include "fs/fuse/view.h"
+
+#include <string.h>
+
+static void remove_closed_files(struct model *model, const struct reader *reader,
+                                const struct subject *subject, struct profile *profile)
+{
+    /* The files in the root cover the node too. */
+    bool values_only = subject->kind == SUBJECT_NODE && reader_is_confined(reader);
+    FILE_EACH(file, ANYWHERE) {
+        if ((values_only && file->form != FORM_VALUE) ||
+            (file->access > ACCESS_ANYONE && file_is_measured(file, profile) &&
+             !access_allows(model, reader, subject, file->access)))
+            file_remove_from(file, profile);
+    }
+    if (values_only)
+        profile_set_text(profile, TEXT_NAME, model_settings(model)->node_name);
+}
+
+static bool hides_name(struct model *model, const struct reader *reader, const char *name)
+{
+    return *name && strcmp(name, HOST_NEIGHBOR) != 0 &&
+           !access_sees_container(model, reader, "", name);
+}
+
+/* A path names every container on the way, so it is cut above the reader's if that lies in one. */
+static void hide_path(struct model *model, const struct reader *reader, struct profile *profile,
+                      enum text text)
+{
+    const char *path = profile->texts[text];
+    struct subject subject = local_container(reader->own);
+    CLEANUP(profile_free) struct profile own = {0};
+    const char *own_path =
+        *reader->own && model_profile(model, &subject, SOURCES(SOURCE_INFO), NULL, &own) == 0
+            ? own.texts[TEXT_CGROUP]
+            : NULL;
+    const char *leaf = own_path ? strrchr(own_path, '/') : NULL;
+    bool below_own = leaf && strncmp(path, own_path, strlen(own_path)) == 0;
+    if (below_own && !own.texts[TEXT_PARENT])
+        return;
+    CLEANUP(buffer_free) struct buffer cut = {0};
+    buffer_printf(&cut, HIDDEN_NAME "%s", below_own ? path + (leaf - own_path) : "");
+    profile_set_text(profile, text, cut.data);
+}
+
+static void hide_texts(struct model *model, const struct reader *reader, struct profile *profile)
+{
+    for (enum text text = 0; text < TEXT_COUNT; text++) {
+        if (!profile->texts[text])
+            continue;
+        if (text_fields[text].type == TYPE_CGROUP)
+            hide_path(model, reader, profile, text);
+        else if (text_fields[text].type == TYPE_CONTAINER &&
+                 hides_name(model, reader, profile->texts[text]))
+            profile_set_text(profile, text, HIDDEN_NAME);
+    }
+}
+
+/* Leaves nothing of the row but what adds up. */
+static void make_anonymous(const struct table *table, char *row)
+{
+    COLUMN_EACH(column, table) {
+        if (column->roles & ADDS_UP)
+            continue;
+        memset(row + column->offset, 0, column->size);
+        if (column->type <= TYPE_LIMIT)
+            *(double *)(row + column->offset) = UNMEASURED;
+        if (column->type == TYPE_CONTAINER)
+            text_copy(row + column->offset, column->size, HIDDEN_NAME);
+    }
+}
+
+static void add_up(const struct table *table, char *sum, const char *row)
+{
+    COLUMN_EACH(column, table) {
+        if (column->roles & ADDS_UP)
+            *(double *)(sum + column->offset) += cell_number(column, row);
+    }
+}
+
+static bool names_another(struct model *model, const struct reader *reader,
+                          const struct table *table, const char *row)
+{
+    COLUMN_EACH(column, table) {
+        if (column->type == TYPE_CONTAINER && hides_name(model, reader, row + column->offset))
+            return true;
+    }
+    return false;
+}
+
+/* One row for them all, or each row would be a figure of another container's. */
+static void fold_other_tenants(struct model *model, const struct reader *reader,
+                               const struct table *table, struct rows *rows)
+{
+    char *others = NULL;
+    size_t kept = 0;
+    ROW_EACH(row, table, rows) {
+        bool hidden = names_another(model, reader, table, row);
+        if (hidden && others) {
+            add_up(table, others, row);
+            continue;
+        }
+        char *place = memmove(rows->items + kept++ * table->row_size, row, table->row_size);
+        if (hidden)
+            make_anonymous(table, others = place);
+    }
+    rows->count = kept;
+    if (others)
+        rows_sort(table, rows);
+}
+
+static bool shows_process(const struct reader *reader, const struct subject *subject,
+                          const struct table *table, const char *row, pid_t pid)
+{
+    if (subject->kind == SUBJECT_TASK || pid == 0)
+        return true; /* one of its threads, or no process */
+    if (!table->ended_processes && !*subject->node &&
+        (subject->kind == SUBJECT_CONTAINER || subject->kind == SUBJECT_NODE))
+        return access_procfs_shows(reader, pid);
+
+    /* procfs does not have it, so only its user is known. */
+    const struct column *user = column_of_type(table, TYPE_USER);
+    bool hidden = reader->hidden_by_own || (reader->hidden_by_host && !reader->in_runtime);
+    return !hidden || (user && cell_number(user, row) == reader->uid);
+}
+
+static void hide_processes(const struct reader_view *view, const struct subject *subject,
+                           const struct table *table, struct rows *rows)
+{
+    const struct column *column = column_of_type(table, TYPE_PID);
+    if (!column)
+        return;
+    size_t kept = 0;
+    ROW_EACH(row, table, rows) {
+        pid_t *pid = (pid_t *)(row + column->offset);
+        if (!shows_process(view->reader, subject, table, row, *pid))
+            continue;
+        if (view->renumber)
+            *pid = reader_number_for(view->reader, *pid);
+        memmove(rows->items + kept++ * table->row_size, row, table->row_size);
+    }
+    rows->count = kept;
+}
+
+static void renumber_figures(const struct reader *reader, struct figures *figures)
+{
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        if (figure_fields[i].type != TYPE_PID || isnan(figures->of[i]))
+            continue;
+        pid_t number = reader_number_for(reader, (pid_t)figures->of[i]);
+        figures->of[i] = number ? number : UNMEASURED;
+    }
+}
+
+static void redact(const struct view *base, const struct subject *subject, struct profile *profile)
+{
+    const struct reader_view *view = (const struct reader_view *)base;
+    const struct reader *reader = view->reader;
+    struct model *model = view->model;
+    remove_closed_files(model, reader, subject, profile);
+    if (reader_is_confined(reader))
+        hide_texts(model, reader, profile);
+    if (view->renumber)
+        renumber_figures(reader, &profile->figures);
+    TABLE_EACH(table) {
+        if (!table->columns || !profile_rows(profile, table)->count)
+            continue;
+        hide_processes(view, subject, table, profile_rows(profile, table));
+        if (reader_is_confined(reader))
+            fold_other_tenants(model, reader, table, profile_rows(profile, table));
+    }
+}
+
+static bool shows(const struct view *base, const struct subject *container)
+{
+    const struct reader_view *view = (const struct reader_view *)base;
+    return access_sees(view->model, view->reader, container);
+}
+
+const struct view *view_of(struct model *model, const struct reader *reader, bool under_self,
+                           struct reader_view *storage)
+{
+    *storage = (struct reader_view){
+        .view = {.shows = shows, .redact = redact},
+        .model = model,
+        .reader = reader,
+        .renumber = under_self && reader->private_pids,
+    };
+    return reader->role == READER_SEES_ALL && !storage->renumber ? NULL : &storage->view;
+}

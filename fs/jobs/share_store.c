@@ -1,0 +1,89 @@
+/* Writes this node's shares to the store, and reads them and their history back. */
+#include "fs/jobs/share_store.h"
+
+#include <string.h>
+
+#include "profilefs/analysis/merge.h"
+#include "profilefs/record/history.h"
+#include "profilefs/record/store.h"
+
+#define RECENT_HISTORY_MS 3500e3
+
+void share_store_running(struct model *model, const struct share *share, const char *boot)
+{
+    json_auto_t *resume =
+        json_pack("{sssI}", "boot", boot, "began_ns", (json_int_t)share->began_ns);
+    CLEANUP(buffer_free) struct buffer text = {0};
+    if (resume && share_encode(share, resume, &text) == 0)
+        store_put_pinned(store_of(model),
+                         &(struct store_key){COLLECTION_JOBS, share->job, 0, RUNNING_PART},
+                         text.data, text.length);
+}
+
+void share_store_ended(struct model *model, const struct share *share)
+{
+    struct store *store = store_of(model);
+    CLEANUP(buffer_free) struct buffer text = {0};
+    int result = share_encode(share, NULL, &text);
+    struct store_key key = {COLLECTION_JOBS, share->job, 0, RUNNING_PART};
+    store_begin(store);
+    store_remove(store, &key);
+    key.part = share->number - KEPT_RUNS;
+    if (key.part >= 0)
+        store_remove(store, &key);
+    key.part = share->number;
+    if (result == 0)
+        store_put(store, &key, text.data, text.length);
+    key.collection = COLLECTION_OUTBOX;
+    if (result == 0 && model_settings(model)->cluster)
+        store_put(store, &key, "job", strlen("job"));
+    store_end(store);
+}
+
+int share_load(struct model *model, const char *job, int64_t part, const char *boot,
+               struct share *share)
+{
+    *share = (struct share){0};
+    CLEANUP(buffer_free) struct buffer text = {0};
+    json_auto_t *json = NULL;
+    int result =
+        store_get(store_of(model), &(struct store_key){COLLECTION_JOBS, job, 0, part}, &text);
+    if (result == 0)
+        result = message_parse(text.data, text.length, &json);
+    if (result == 0)
+        result = durable_share_message.from_json(json, share);
+    /* Without the disk, a share that has been dropped from memory is gone. */
+    if (result < 0)
+        return result == -ENODATA ? -ENOENT : result;
+
+    TEXT_COPY(share->node, model_settings(model)->node_name); /* which may have changed */
+    const char *its_boot = json_string_value(json_object_get(json, "boot"));
+    if (its_boot && strcmp(its_boot, boot) == 0)
+        share->began_ns = (uint64_t)json_integer_value(json_object_get(json, "began_ns"));
+    return 0;
+}
+
+void share_fill_history(struct model *model, struct share *share, source_set sources)
+{
+    CLEANUP(profile_free) struct profile holder;
+    profile_init(&holder, SUBJECT_JOB);
+    history_fill(model, &(struct history_key){SUBJECT_JOB, share->job, 0}, sources,
+                 floor(share->began), share->running ? INFINITY : share->until, &holder);
+    free(share->history.items);
+    share->history = holder.history;
+    share->history_step = share->window_seconds;
+    holder.history = (history_rows){0};
+}
+
+void share_fill_brief_history(struct model *model, struct share *share)
+{
+    bool recent = share->running && share->age_ms < RECENT_HISTORY_MS;
+    share_fill_history(model, share, SOURCES(recent ? SOURCE_RECENT_HISTORY : SOURCE_HISTORY));
+    /* By doubling, so that nodes whose shares differ in age still have steps in common. */
+    while (share->age_ms / 1e3 > share->history_step * SHARE_HISTORY_ROWS)
+        share->history_step *= 2;
+    history_rows brief = {0};
+    history_coarsen(&share->history, share->history_step, &brief);
+    free(share->history.items);
+    share->history = brief;
+}

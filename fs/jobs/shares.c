@@ -1,0 +1,438 @@
+/* Follows the containers that belong to jobs. A share runs for as long as one of them does. */
+#include "fs/jobs/shares.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "profilefs/analysis/merge.h"
+#include "profilefs/base/hash.h"
+#include "profilefs/base/random.h"
+#include "profilefs/cluster/listing.h"
+#include "profilefs/cluster/sender.h"
+#include "profilefs/record/history.h"
+#include "profilefs/record/store.h"
+
+#define ENDED_MEMBERS_MAX 256
+#define STORED_AT_ONCE_MAX 16 /* larger shares are stored once a window, not at every change */
+#define STORE_INTERVAL_NS (60 * NS_PER_SECOND)
+#define ANNOUNCE_INTERVAL_NS (1800 * NS_PER_SECOND)
+
+struct job {
+    UT_hash_handle hh;
+    int64_t last_ended;  /* the number of that run, or -1 */
+    struct share *share; /* NULL unless it is running */
+    uint64_t store_due_ns, announce_due_ns;
+    bool is_new;   /* it has run in this window, so a walk of the store may have missed it */
+    uint64_t walk; /* the latest that found it in the store */
+    char name[];
+};
+
+static struct job *find_job(struct shares *shares, const char *name)
+{
+    struct job *job = NULL;
+    HASH_FIND_STR(shares->jobs, name, job);
+    return job;
+}
+
+static struct job *find_or_add_job(struct shares *shares, const char *name)
+{
+    struct job *job = find_job(shares, name);
+    size_t length = strlen(name);
+    if (job || !(job = calloc(1, sizeof(*job) + length + 1)))
+        return job;
+    job->last_ended = -1;
+    memcpy(job->name, name, length + 1);
+    HASH_ADD_KEYPTR(hh, shares->jobs, job->name, (unsigned)length, job);
+    if (HASH_WAS_ADDED(job))
+        return job;
+    free(job);
+    return NULL;
+}
+
+static void update_age(struct share *share, uint64_t now_ns)
+{
+    share->age_ms = floor((double)(now_ns - MIN(now_ns, share->began_ns)) / 1e6);
+    share->until = unix_seconds_at(now_ns);
+}
+
+static void store_run(struct shares *shares, struct job *job)
+{
+    update_age(job->share, boot_ns());
+    job->store_due_ns = boot_ns() + STORE_INTERVAL_NS;
+    share_store_running(shares->model, job->share, shares->boot);
+}
+
+static void note_change(struct shares *shares, struct job *job)
+{
+    job->store_due_ns = 0;
+    if (job->share->members.count <= STORED_AT_ONCE_MAX)
+        store_run(shares, job);
+}
+
+static void drop_share(struct job *job)
+{
+    if (job->share)
+        share_free(job->share);
+    free(job->share);
+    job->share = NULL;
+}
+
+static void remove_job(struct shares *shares, struct job *job)
+{
+    HASH_DEL(shares->jobs, job);
+    drop_share(job);
+    free(job);
+}
+
+/* Ends the run if no member runs any more. */
+static bool end_if_over(struct shares *shares, struct job *job)
+{
+    LIST_EACH(member, &job->share->members) {
+        if (member->running)
+            return false;
+    }
+    job->share->running = false;
+    share_store_ended(shares->model, job->share);
+    job->last_ended = job->share->number;
+    job->is_new = true;
+    drop_share(job);
+    shares->outbox_is_empty = false;
+    sender_wake(sender_of(shares->model));
+    return true;
+}
+
+static bool begin_run(struct model *model, struct job *job, uint64_t began_ns)
+{
+    if (!(job->share = malloc(sizeof(*job->share))))
+        return false;
+    *job->share = (struct share){.run = random_id(),
+                                 .number = job->last_ended + 1,
+                                 .window_seconds = model_settings(model)->window_seconds,
+                                 .running = true,
+                                 .began_ns = began_ns,
+                                 .began = unix_seconds_at(began_ns)};
+    TEXT_COPY(job->share->job, job->name);
+    TEXT_COPY(job->share->node, model_settings(model)->node_name);
+    job->announce_due_ns = 0;
+    sender_wake(sender_of(model));
+    return true;
+}
+
+/* Not made from the container's serial, which an upgrade or a new mount changes. */
+static uint64_t key_of(struct shares *shares, const struct container *container)
+{
+    uint64_t words[] = {hash_bytes(shares->boot, sizeof(shares->boot)), container->instance,
+                        hash_text(container->cgroup.path)};
+    return hash_bytes(words, sizeof(words)) | 1;
+}
+
+static struct share_member *find_member(const struct job *job, uint64_t key)
+{
+    if (job && job->share) {
+        LIST_EACH(member, &job->share->members) {
+            if (member->key == key)
+                return member;
+        }
+    }
+    return NULL;
+}
+
+/* Before a member is added: retires an ended one of that name, or the oldest if there are many. */
+static void retire_for(struct share *share, const char *name)
+{
+    struct share_member *oldest = NULL;
+    size_t ended = 0;
+    LIST_EACH(member, &share->members) {
+        if (member->running)
+            continue;
+        if (strcmp(member->name, name) == 0) {
+            share_retire(share, member);
+            return;
+        }
+        oldest = oldest ? oldest : member;
+        ended++;
+    }
+    if (ended >= ENDED_MEMBERS_MAX)
+        share_retire(share, oldest);
+}
+
+/* A container inside a member is not one itself, as that member's figures include it. */
+static bool is_member(struct model *model, const struct container *container)
+{
+    if (!*container->job)
+        return false;
+    struct container ancestor;
+    uint32_t slot = container->parent_slot;
+    for (int depth = 0;
+         depth < CONTAINER_DEPTH_MAX && container_by_slot(model, slot, &ancestor) == 0; depth++) {
+        if (strcmp(ancestor.job, container->job) == 0)
+            return false;
+        slot = ancestor.parent_slot;
+    }
+    return true;
+}
+
+void shares_container_runs(struct model *model, const struct change *change)
+{
+    struct shares *shares = shares_of(model);
+    const struct container *container = change->container;
+    if (!container->running || !is_member(shares->model, container))
+        return;
+    LOCKED(&shares->lock);
+    struct job *job = find_or_add_job(shares, container->job);
+    if (!job || (!job->share && !begin_run(shares->model, job, container->started_ns)))
+        return;
+    struct share_member *member = find_member(job, key_of(shares, container));
+    if (!member) {
+        retire_for(job->share, container->name);
+        if (!(member = LIST_ADD(&job->share->members)))
+            return;
+        member->key = key_of(shares, container);
+        profile_init(&member->digest, SUBJECT_CONTAINER);
+    }
+    member->running = member->seen = true;
+    TEXT_COPY(member->name, container->name);
+    /* Containers that were there before the mount are found in any order. */
+    if (container->found_running && container->started_ns < job->share->began_ns) {
+        job->share->began_ns = container->started_ns;
+        job->share->began = unix_seconds_at(job->share->began_ns);
+    }
+    note_change(shares, job);
+}
+
+static void set_digest(struct job *job, struct share_member *member, const struct profile *profile)
+{
+    struct profile digest;
+    if (digest_copy(profile, &digest) < 0) {
+        profile_free(&digest);
+        return;
+    }
+    profile_free(&member->digest);
+    member->digest = digest;
+    if (!member->sampled)
+        job->announce_due_ns = job->store_due_ns = 0;
+    member->sampled = true;
+}
+
+void shares_container_ended(struct model *model, const struct change *change)
+{
+    struct shares *shares = shares_of(model);
+    const struct container *container = change->container;
+    LOCKED(&shares->lock);
+    struct job *job = find_job(shares, container->job);
+    struct share_member *member = find_member(job, key_of(shares, container));
+    if (!member || !member->running)
+        return;
+    member->running = false;
+    TEXT_COPY(member->name, container->name);
+    set_digest(job, member, change->profile);
+    member->digest.figures.of[FIGURE_ENDED] = unix_seconds_at(container->ended_ns);
+    update_age(job->share, container->ended_ns);
+    if (!end_if_over(shares, job))
+        note_change(shares, job);
+}
+
+static bool replay_is_due(struct shares *shares, const struct container *container)
+{
+    LOCKED(&shares->lock);
+    const struct share_member *member =
+        find_member(find_job(shares, container->job), key_of(shares, container));
+    return member && container->batch && boot_ns() >= member->replay_due_ns;
+}
+
+void shares_sampled(struct model *model, const struct change *change)
+{
+    struct shares *shares = shares_of(model);
+    const struct container *container = change->target->container;
+    if (change->target->kind != SUBJECT_CONTAINER || !*container->job)
+        return;
+
+    /* Other nodes need more than a sample holds. Replays get at most 0.5% of the time. */
+    CLEANUP(profile_free) struct profile more = {0};
+    uint64_t began_ns = boot_ns();
+    bool clustered = model_settings(shares->model)->cluster;
+    bool replay = clustered && replay_is_due(shares, container);
+    if (clustered) {
+        struct subject subject = local_container(container->name);
+        model_profile(shares->model, &subject,
+                      sources_without(digest_sources(replay), sample_sources()), NULL, &more);
+    }
+
+    LOCKED(&shares->lock);
+    struct job *job = find_job(shares, container->job);
+    struct share_member *member = find_member(job, key_of(shares, container));
+    if (!member || !member->running)
+        return;
+    struct profile whole = *change->profile; /* it borrows every table */
+    TABLE_EACH(table) {
+        if (!table->merge || !table->columns || whole.measured[table->id])
+            continue;
+        bool as_before = source_infos[table->source].costly && !replay;
+        const struct profile *from = as_before ? &member->digest : &more;
+        *profile_rows(&whole, table) = *profile_rows(from, table);
+        whole.measured[table->id] = from->measured[table->id];
+    }
+    set_digest(job, member, &whole);
+    if (replay)
+        member->replay_due_ns = began_ns + 200 * (boot_ns() - began_ns);
+}
+
+static int index_record(const struct store_record *record, void *context)
+{
+    struct shares *shares = context;
+    LOCKED(&shares->lock);
+    struct job *job =
+        record->key.part == RUNNING_PART ? NULL : find_or_add_job(shares, record->key.name);
+    if (!job)
+        return 0;
+    job->walk = shares->walks;
+    if (record->key.part > job->last_ended)
+        job->last_ended = record->key.part;
+    return 0;
+}
+
+/* Stops listing jobs that the store has dropped for age or room. */
+static void forget_lost_jobs(struct shares *shares)
+{
+    struct store *store = store_of(shares->model);
+    uint64_t losses = store_losses(store, COLLECTION_JOBS);
+    if (losses == shares->losses_seen)
+        return;
+    shares->walks++;
+    if (store_each_key(store, COLLECTION_JOBS, index_record, shares) != 0)
+        return;
+    shares->losses_seen = losses;
+    LOCKED(&shares->lock);
+    struct job *job, *next;
+    HASH_ITER(hh, shares->jobs, job, next) {
+        if (job->walk != shares->walks && !job->share && !job->is_new)
+            remove_job(shares, job);
+    }
+}
+
+void shares_end_window(struct model *model, const struct change *change)
+{
+    (void)change;
+    struct shares *shares = shares_of(model);
+    forget_lost_jobs(shares);
+    LOCKED(&shares->lock);
+    for (struct job *job = shares->jobs; job; job = job->hh.next) {
+        job->is_new = job->share;
+        if (!job->share)
+            continue;
+        update_age(job->share, boot_ns());
+        CLEANUP(profile_free) struct profile merged;
+        if (share_merge(job->share, SOURCES(SOURCE_LATENCY), &merged) == 0)
+            history_append(shares->model, &(struct history_key){SUBJECT_JOB, job->name, 0},
+                           &merged.figures);
+        if (boot_ns() >= job->store_due_ns)
+            store_run(shares, job);
+    }
+}
+
+/* Members that ended while no daemon ran keep the figures that were last stored. */
+static void end_unseen_members(struct shares *shares, struct job *job)
+{
+    LIST_EACH(member, &job->share->members)
+        member->running &= member->seen;
+    end_if_over(shares, job);
+}
+
+static int resume_or_index(const struct store_record *record, void *context)
+{
+    struct shares *shares = context;
+    if (record->key.part != RUNNING_PART)
+        return index_record(record, shares);
+    CLEANUP(share_free) struct share stored;
+    if (share_load(shares->model, record->key.name, RUNNING_PART, shares->boot, &stored) < 0)
+        return 0;
+    LOCKED(&shares->lock);
+    struct job *job = find_or_add_job(shares, record->key.name);
+    if (!job || !(job->share = malloc(sizeof(stored))))
+        return 0;
+    *job->share = stored;
+    stored = (struct share){0};
+    job->share->window_seconds = model_settings(shares->model)->window_seconds;
+    if (!job->share->began_ns) /* it is from an earlier boot */
+        end_unseen_members(shares, job);
+    return 0;
+}
+
+void shares_start(struct shares *shares)
+{
+    struct store *store = store_of(shares->model);
+    node_read_boot_id(shares->boot);
+    shares->losses_seen = store_losses(store, COLLECTION_JOBS);
+    store_each_key(store, COLLECTION_JOBS, resume_or_index, shares);
+}
+
+void shares_ready(struct model *model)
+{
+    struct shares *shares = shares_of(model);
+    LOCKED(&shares->lock);
+    for (struct job *job = shares->jobs; job; job = job->hh.next) {
+        if (job->share)
+            end_unseen_members(shares, job);
+    }
+}
+
+void shares_stop(struct model *model)
+{
+    struct shares *shares = shares_of(model);
+    LOCKED(&shares->lock);
+    while (shares->jobs) {
+        if (shares->jobs->share)
+            store_run(shares, shares->jobs);
+        remove_job(shares, shares->jobs);
+    }
+}
+
+bool shares_find(struct shares *shares, const char *name, int64_t *last_ended)
+{
+    LOCKED(&shares->lock);
+    const struct job *job = find_job(shares, name);
+    if (last_ended)
+        *last_ended = job ? job->last_ended : -1;
+    return job;
+}
+
+int shares_list(struct shares *shares, bool running_only, listing *entries)
+{
+    LOCKED(&shares->lock);
+    for (const struct job *job = shares->jobs; job; job = job->hh.next) {
+        if ((job->share || !running_only) && listing_add(entries, job->name, 0) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int shares_copy_running(struct shares *shares, const char *name, struct share *copy)
+{
+    *copy = (struct share){0};
+    LOCKED(&shares->lock);
+    const struct job *job = find_job(shares, name);
+    if (!job || !job->share)
+        return -ENOENT;
+    update_age(job->share, boot_ns());
+    return share_copy(job->share, copy);
+}
+
+int shares_take_unannounced(struct shares *shares, size_t most, listing *entries)
+{
+    LOCKED(&shares->lock);
+    for (struct job *job = shares->jobs; job && entries->count < most; job = job->hh.next) {
+        if (!job->share || boot_ns() < job->announce_due_ns)
+            continue;
+        if (listing_add(entries, job->name, 0) < 0)
+            return -ENOMEM;
+        job->announce_due_ns = boot_ns() + ANNOUNCE_INTERVAL_NS;
+    }
+    return 0;
+}
+
+void shares_announce_again(struct shares *shares)
+{
+    LOCKED(&shares->lock);
+    for (struct job *job = shares->jobs; job; job = job->hh.next)
+        job->announce_due_ns = 0;
+}

@@ -1,0 +1,44 @@
+/* This node's shares of jobs: the running ones in memory, and an index of the stored ones. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "fs/jobs/share_store.h"
+#include "profilefs/model/module.h"
+
+struct shares {
+    struct model *model;
+    char boot[BOOT_ID_SIZE];
+    uint64_t losses_seen;        /* see store_losses */
+    uint64_t walks;              /* of the store, to find the jobs that it has */
+    atomic_bool outbox_is_empty; /* as far as is known */
+
+    /* Under it, the store and the history are written, and the sender is woken. */
+    pthread_mutex_t lock;
+    struct job *jobs;
+};
+
+struct shares *shares_of(struct model *model);
+void shares_start(struct shares *shares);
+
+/* Registers the outbox that tells the cluster how they stand. */
+int share_sender_start(struct shares *shares);
+
+/* The module's hooks. */
+void shares_ready(struct model *model);
+void shares_stop(struct model *model);
+void shares_container_runs(struct model *model, const struct change *change);
+void shares_container_ended(struct model *model, const struct change *change);
+void shares_sampled(struct model *model, const struct change *change);
+void shares_end_window(struct model *model, const struct change *change);
+
+/* Whether the job is known here. `*last_ended` (optional) gets that run's number, or -1. */
+bool shares_find(struct shares *shares, const char *name, int64_t *last_ended);
+int shares_list(struct shares *shares, bool running_only, listing *entries);
+
+/* A copy of the running share as of now, to be freed whatever the result, or -ENOENT. */
+int shares_copy_running(struct shares *shares, const char *name, struct share *copy);
+
+/* Lists up to `most` running shares that are due a durable message, and counts them as sent. */
+int shares_take_unannounced(struct shares *shares, size_t most, listing *entries);
+void shares_announce_again(struct shares *shares);

@@ -1,0 +1,117 @@
+/* Gives a reader the profile of any subject. */
+#include "fs/model/context.h"
+#include "profilefs/model/measure.h"
+
+static int measure_container(struct model *model, const char *name, source_set sources,
+                             struct profile *profile)
+{
+    struct container container;
+    int result = container_by_name(model, name, &container);
+    if (result < 0 || !container.running) {
+        /* It may have only just started, or restarted. */
+        if (result == 0)
+            container_recheck(model, container.slot);
+        watcher_catch_up(&model->watcher, CATCH_UP_CGROUPS);
+        result = container_by_name(model, name, &container);
+    }
+    if (result < 0)
+        return result;
+    measure_fill(&(struct target){model, SUBJECT_CONTAINER, &container, NULL, 0, 0}, sources,
+                 profile);
+
+    /* Whatever was read by slot or by path after it went may be another's. */
+    return container_by_mark(model, &(struct container_mark){container.serial, container.slot},
+                             &container);
+}
+
+static int read_task(const struct subject *subject, struct process_stat *stat)
+{
+    int result = process_read_stat(subject->pid, 0, stat);
+    if (result == -ESRCH || (result == 0 && stat->start_ticks != subject->start_ticks))
+        return -ENOENT;
+    return result;
+}
+
+static int measure_task(struct model *model, const struct subject *subject, source_set sources,
+                        struct profile *profile)
+{
+    struct process_stat stat;
+    int result = read_task(subject, &stat);
+    if (result < 0)
+        return result;
+
+    struct container container;
+    struct membership membership;
+    struct target target = {model, SUBJECT_TASK, NULL, &stat, 0, 0};
+    if (WANTS(sources, SOURCE_INFO, SOURCE_BLOCKED, SOURCE_NEIGHBORS)) {
+        watcher_catch_up(&model->watcher, CATCH_UP_CGROUPS);
+        if (model_membership(model, subject->pid, &membership) == 0 &&
+            container_by_mark(model, &membership.container_mark, &container) == 0)
+            target.container = &container;
+    }
+    measure_fill(&target, sources, profile);
+    return read_task(subject, &stat);
+}
+
+static int measure_subject(struct model *model, const struct subject *subject, source_set sources,
+                           struct profile *profile)
+{
+    bool past = subject->kind != SUBJECT_TASK && subject->at_ms;
+    bool local = !past && !*subject->node;
+    if (local && subject->kind == SUBJECT_CONTAINER)
+        return measure_container(model, subject->name, sources, profile);
+    if (local && subject->kind == SUBJECT_TASK)
+        return measure_task(model, subject, sources, profile);
+    if (local && subject->kind == SUBJECT_NODE) {
+        measure_fill(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, 0}, sources, profile);
+        return 0;
+    }
+    const struct module *module = module_keeping(model, past ? SUBJECTS_PAST : 1U << subject->kind);
+    return module && module->profile ? module->profile(model, subject, sources, profile) : -ENOENT;
+}
+
+static void conclude(struct model *model, const struct subject *subject, source_set sources,
+                     const struct view *view, struct profile *profile)
+{
+    if (view && view->redact)
+        view->redact(view, subject, profile);
+    MODULE_EACH(module, model) {
+        if ((*module)->conclude)
+            (*module)->conclude(model, sources, profile);
+    }
+}
+
+int model_profile(struct model *model, const struct subject *subject, source_set sources,
+                  const struct view *view, struct profile *profile)
+{
+    profile_init(profile, subject->kind);
+    sources = measure_needs(model, subject->kind, sources);
+    int result = measure_subject(model, subject, sources, profile);
+    if (result == 0)
+        conclude(model, subject, sources, view, profile);
+    return result;
+}
+
+int model_each_container(struct model *model, source_set sources, const struct view *view,
+                         profile_visitor *visit, void *context)
+{
+    watcher_catch_up(&model->watcher, CATCH_UP_CGROUPS);
+    sources = measure_needs(model, SUBJECT_CONTAINER, sources);
+    struct container container;
+    struct target target = {model, SUBJECT_CONTAINER, &container, NULL, 0, boot_ns()};
+
+    int result = 0;
+    for (uint32_t slot = 0; result == 0 && container_next(model, slot, &container) == 0;) {
+        slot = container.slot + 1;
+        struct subject subject = local_container(container.name);
+        if (view && view->shows && !view->shows(view, &subject))
+            continue;
+
+        struct profile profile;
+        measure_fill(&target, sources, &profile);
+        conclude(model, &subject, sources, view, &profile);
+        result = visit(&subject, &profile, context);
+        profile_free(&profile);
+    }
+    return result;
+}

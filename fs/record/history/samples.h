@@ -1,0 +1,51 @@
+/*
+ * Rows of history in a few bytes each, as they are in memory and in the store. A row is a LEB128
+ * number with a bit for each field that differs from the row before, then each such difference as
+ * a zigzag LEB128 number. The fields are the step in time, then the RECORDED figures.
+ */
+#pragma once
+
+#include "profilefs/schema/profile.h"
+
+#define SAMPLE_UNMEASURED (-1)
+
+struct sample {
+    int64_t time; /* on the store's clock */
+    int64_t values[RECORDED_COUNT];
+};
+
+struct sample sample_of(int64_t time, const struct figures *figures);
+double sample_value(const struct sample *sample, size_t column);
+
+/* Where writing or reading has got to. */
+struct sample_cursor {
+    struct sample last;
+    int64_t step;
+};
+
+/* Before the first row, with `time` as the time that rows count from. */
+struct sample_cursor sample_cursor_at(int64_t time);
+
+void samples_append(struct buffer *bytes, struct sample_cursor *cursor,
+                    const struct sample *sample);
+
+struct byte_reader {
+    const unsigned char *next, *end;
+};
+struct byte_reader byte_reader_of(const void *bytes, size_t length);
+
+/* Reads a row into `cursor->last`. False at the end, or where the bytes make no sense. */
+bool samples_next(struct byte_reader *reader, struct sample_cursor *cursor);
+
+void number_append(struct buffer *bytes, int64_t number);
+bool number_next(struct byte_reader *reader, int64_t *number);
+
+/* Gathers the rows of one minute: the mean of each column, or its highest. */
+struct minute {
+    int64_t time;
+    unsigned rows, counts[RECORDED_COUNT];
+    double values[RECORDED_COUNT];
+};
+
+/* True, and the minute so far is in `finished`, if `sample` is in another or is NULL. */
+bool minute_add(struct minute *minute, const struct sample *sample, struct sample *finished);

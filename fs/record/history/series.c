@@ -1,0 +1,344 @@
+#include "fs/record/history/series.h"
+
+#include <string.h>
+
+#include "fs/record/store/clock.h"
+#include "profilefs/base/hash.h"
+
+#define JOURNAL_SECONDS 25
+
+/* A subject that has stopped stays in memory for a while, in case it starts again. */
+#define IDLE_SECONDS (10 * MINUTE)
+#define IDLE_MAX 256
+
+/* Rows from one hour of the store's clock. They count from the start of the minute of the first. */
+struct block {
+    int64_t first;
+    struct buffer bytes;
+};
+
+struct series {
+    UT_hash_handle hh;
+    struct block previous, current;
+    struct sample_cursor cursor; /* at the end of `current` */
+    struct buffer unjournaled;
+    struct sample_cursor unjournaled_cursor;
+    char id[]; /* the owner's bytes, then the name */
+};
+
+static const struct store_key journal_key = {.collection = COLLECTION_JOURNAL, .name = ""};
+static const struct store_key archived_key = {.collection = COLLECTION_MARKS, .name = "history"};
+
+static int64_t hour_of(int64_t time)
+{
+    return time - time % HOUR;
+}
+
+static struct sample_cursor cursor_for(int64_t first)
+{
+    return sample_cursor_at(first - first % MINUTE);
+}
+
+static struct store_key archive_key(const struct series *series, int64_t first)
+{
+    struct store_key key = {COLLECTION_HISTORY, series->id + sizeof(uid_t), 0, first};
+    memcpy(&key.owner, series->id, sizeof(key.owner));
+    return key;
+}
+
+static struct series *find(struct series_table *table, const struct series_key *key, bool create)
+{
+    char id[sizeof(key->owner) + SERIES_NAME_SIZE];
+    size_t size = sizeof(key->owner) + strlen(key->name) + 1;
+    memcpy(id, &key->owner, sizeof(key->owner));
+    memcpy(id + sizeof(key->owner), key->name, size - sizeof(key->owner));
+
+    struct series *series = NULL;
+    HASH_FIND(hh, table->by_id, id, (unsigned)size, series);
+    if (series || !create || !(series = calloc(1, sizeof(*series) + size)))
+        return series;
+    memcpy(series->id, id, size);
+    HASH_ADD_KEYPTR(hh, table->by_id, series->id, (unsigned)size, series);
+    if (HASH_WAS_ADDED(series))
+        return series;
+    free(series);
+    return NULL;
+}
+
+static void forget(struct series_table *table, struct series *series)
+{
+    HASH_DEL(table->by_id, series);
+    buffer_free(&series->previous.bytes);
+    buffer_free(&series->current.bytes);
+    buffer_free(&series->unjournaled);
+    free(series);
+}
+
+static void fold_into_minutes(struct block *block)
+{
+    struct buffer folded = {0};
+    struct minute minute = {0};
+    struct byte_reader reader = byte_reader_of(block->bytes.data, block->bytes.length);
+    struct sample_cursor reading = cursor_for(block->first);
+    struct sample_cursor writing = reading;
+    for (bool more = true; more;) {
+        struct sample finished;
+        more = samples_next(&reader, &reading);
+        if (minute_add(&minute, more ? &reading.last : NULL, &finished))
+            samples_append(&folded, &writing, &finished);
+    }
+    buffer_free(&block->bytes);
+    block->bytes = folded;
+}
+
+/* The same rows always go under the same key, so doing it again after a crash is harmless. */
+static void archive(struct series_table *table, const struct series *series, struct block *block,
+                    bool by_minute)
+{
+    struct store_key key = archive_key(series, block->first);
+    if (by_minute)
+        fold_into_minutes(block);
+    if (block->bytes.length)
+        store_put(table->store, &key, block->bytes.data, block->bytes.length);
+    buffer_free(&block->bytes);
+}
+
+/* Moves on to the hour that `now` is in. */
+static void age(struct series_table *table, struct series *series, int64_t now)
+{
+    int64_t hour = hour_of(now);
+    if (series->previous.bytes.length && series->previous.first < hour - HOUR)
+        archive(table, series, &series->previous, true);
+    if (!series->current.bytes.length || series->current.first >= hour)
+        return;
+    if (series->current.first < hour - HOUR) {
+        archive(table, series, &series->current, true);
+        return;
+    }
+    series->previous = series->current;
+    char *exact = realloc(series->previous.bytes.data, series->previous.bytes.length + 1);
+    if (exact) {
+        series->previous.bytes.data = exact;
+        series->previous.bytes.capacity = series->previous.bytes.length + 1;
+    }
+    series->current = (struct block){0};
+}
+
+static struct series *add_row(struct series_table *table, const struct series_key *key,
+                              const struct sample *sample)
+{
+    struct series *series = find(table, key, true);
+    if (!series || sample->time <= series->cursor.last.time)
+        return NULL;
+    age(table, series, sample->time);
+    if (!series->current.bytes.length) {
+        series->current.first = sample->time;
+        series->cursor = cursor_for(sample->time);
+    }
+    samples_append(&series->current.bytes, &series->cursor, sample);
+    return series;
+}
+
+void series_append(struct series_table *table, const struct series_key *key,
+                   const struct sample *sample)
+{
+    LOCKED(&table->mutex);
+    /* Windows of one second can end in the same second. */
+    struct sample row = *sample;
+    const struct series *known = find(table, key, false);
+    row.time += known && known->cursor.last.time == row.time;
+
+    struct series *series = add_row(table, key, &row);
+    if (series && !series->unjournaled.length)
+        series->unjournaled_cursor = sample_cursor_at(0);
+    if (series)
+        samples_append(&series->unjournaled, &series->unjournaled_cursor, &row);
+}
+
+static void append_counted(struct buffer *record, const void *bytes, size_t length)
+{
+    number_append(record, (int64_t)length);
+    buffer_append(record, bytes, length);
+}
+
+static bool next_counted(struct byte_reader *record, struct byte_reader *piece)
+{
+    int64_t length = 0;
+    if (!number_next(record, &length) || length < 0 || length > record->end - record->next)
+        return false;
+    *piece = byte_reader_of(record->next, (size_t)length);
+    record->next += length;
+    return true;
+}
+
+/* For each series: its owner, then its name and its rows (from time 0), each after its length. */
+static void write_journal(struct series_table *table, int64_t now)
+{
+    CLEANUP(buffer_free) struct buffer record = {0};
+    for (struct series *series = table->by_id; series; series = series->hh.next) {
+        if (!series->unjournaled.length)
+            continue;
+        struct store_key key = archive_key(series, 0);
+        number_append(&record, key.owner);
+        append_counted(&record, key.name, strlen(key.name));
+        append_counted(&record, series->unjournaled.data, series->unjournaled.length);
+        series->unjournaled.length = 0;
+    }
+    table->journaled = now;
+    if (!record.length || record.failed)
+        return;
+    /* No row is later than its record's part, which is where a replay may start. */
+    struct store_key key = journal_key;
+    key.part = table->last_part = now + 1 > table->last_part ? now + 1 : table->last_part + 1;
+    store_put(table->store, &key, record.data, record.length);
+}
+
+static int replay_record(const struct store_record *record, void *context)
+{
+    struct series_table *table = context;
+    table->last_part = record->key.part;
+    struct byte_reader reader = byte_reader_of(record->value, record->length);
+    struct byte_reader name;
+    struct byte_reader rows;
+    int64_t owner = 0;
+    while (number_next(&reader, &owner) && next_counted(&reader, &name) &&
+           next_counted(&reader, &rows)) {
+        struct series_key key = {.owner = (uid_t)owner};
+        if (name.next == name.end || name.end - name.next >= SERIES_NAME_SIZE)
+            continue;
+        memcpy(key.name, name.next, (size_t)(name.end - name.next));
+        for (struct sample_cursor cursor = cursor_for(0); samples_next(&rows, &cursor);) {
+            if (cursor.last.time >= table->archived_until)
+                add_row(table, &key, &cursor.last);
+        }
+    }
+    return 0;
+}
+
+/* Only just after the journal is written, so a replay never has fewer rows than the archive. */
+static void archive_what_is_due(struct series_table *table, int64_t now)
+{
+    size_t idle = 0;
+    struct series *next = NULL;
+    for (struct series *series = table->by_id; series; series = next) {
+        next = series->hh.next;
+        age(table, series, now);
+        int64_t silence = now - series->cursor.last.time;
+        if (silence > table->window_seconds * 2 && (++idle > IDLE_MAX || silence > IDLE_SECONDS)) {
+            archive(table, series, &series->previous, false);
+            archive(table, series, &series->current, false);
+            forget(table, series);
+        }
+    }
+    if (table->archived_until != hour_of(now) - HOUR) {
+        table->archived_until = hour_of(now) - HOUR;
+        char text[24];
+        int length = snprintf(text, sizeof(text), "%lld", (long long)table->archived_until);
+        store_put_pinned(table->store, &archived_key, text, (size_t)length);
+    }
+}
+
+void series_maintain(struct series_table *table, int64_t now)
+{
+    LOCKED(&table->mutex);
+    if (now - table->journaled < JOURNAL_SECONDS)
+        return;
+    write_journal(table, now);
+    archive_what_is_due(table, now);
+}
+
+void series_start(struct series_table *table, struct store *store, int64_t now,
+                  unsigned window_seconds)
+{
+    /* With `journaled` 0 the first window is written at once, in case no worker lives long. */
+    *table = (struct series_table){.store = store, .window_seconds = window_seconds};
+    CLEANUP(buffer_free) struct buffer mark = {0};
+    if (store_get(table->store, &archived_key, &mark) == 0 && mark.length)
+        table->archived_until = strtoll(mark.data, NULL, 10);
+
+    struct store_key first = journal_key;
+    first.part = table->archived_until;
+    store_each_part(table->store, &first, replay_record, table);
+    archive_what_is_due(table, now);
+}
+
+void series_stop(struct series_table *table, int64_t now)
+{
+    LOCKED(&table->mutex);
+    write_journal(table, now);
+    while (table->by_id)
+        forget(table, table->by_id);
+}
+
+static void collect_row(struct collector *collector, const struct sample *sample)
+{
+    if (collector->rows.count == 0)
+        collector->first = *sample;
+    struct history_row *row = LIST_ADD(&collector->rows);
+    collector->failed |= !row;
+    if (!row)
+        return;
+    row->time = (double)(sample->time + collector->skew);
+    for (size_t i = 0; i < RECORDED_COUNT; i++)
+        row->values[i] = (float)sample_value(sample, i);
+}
+
+static void collect_minute(struct collector *collector, const struct sample *sample)
+{
+    struct sample finished;
+    if (minute_add(&collector->minute, sample, &finished))
+        collect_row(collector, &finished);
+}
+
+static int collect_block(const struct store_record *block, void *context)
+{
+    struct collector *collector = context;
+    struct byte_reader reader = byte_reader_of(block->value, block->length);
+    for (struct sample_cursor cursor = cursor_for(block->key.part);
+         samples_next(&reader, &cursor);) {
+        const struct sample *sample = &cursor.last;
+        if (sample->time < collector->from || sample->time > collector->until)
+            continue;
+        collector->from = sample->time + 1;
+        bool by_minute = sample->time < collector->by_minute_until;
+        collect_minute(collector, by_minute ? sample : NULL);
+        if (!by_minute)
+            collect_row(collector, sample);
+    }
+    return block->key.part > collector->until;
+}
+
+static void copy_blocks(struct series_table *table, const struct series_key *key,
+                        struct block copies[2])
+{
+    LOCKED(&table->mutex);
+    const struct series *series = find(table, key, false);
+    for (size_t i = 0; series && i < 2; i++) {
+        const struct block *block = i == 0 ? &series->previous : &series->current;
+        copies[i].first = block->first;
+        buffer_append(&copies[i].bytes, block->bytes.data, block->bytes.length);
+    }
+}
+
+int series_read(struct series_table *table, const struct series_key *key, bool with_archive,
+                struct collector *collector)
+{
+    /* Memory first: rows that move to the archive meanwhile are then seen twice, not missed. */
+    struct block blocks[2] = {0};
+    copy_blocks(table, key, blocks);
+    struct store_key first = {COLLECTION_HISTORY, key->name, key->owner, collector->from - HOUR};
+    int result = with_archive ? store_each_part(table->store, &first, collect_block, collector) : 0;
+
+    for (struct block *block = blocks; block < blocks + COUNT_OF(blocks); block++) {
+        struct store_record record = {
+            {.part = block->first}, block->bytes.data, block->bytes.length};
+        collect_block(&record, collector);
+        collector->failed |= block->bytes.failed;
+        buffer_free(&block->bytes);
+    }
+    collect_minute(collector, NULL);
+    if (result >= 0 && !collector->failed)
+        return 0;
+    LIST_FREE(&collector->rows); /* no history is better than one with a gap that nobody can see */
+    return result < 0 ? result : -ENOMEM;
+}

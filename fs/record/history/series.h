@@ -1,0 +1,54 @@
+/*
+ * Each subject's rows of this hour and the last are in memory. The store has a journal of them, one
+ * record for all subjects every half minute or so, and an archive of older rows, one record for
+ * each subject and hour. Times are on the store's clock. Any thread may call.
+ */
+#pragma once
+
+#include "fs/record/history/samples.h"
+#include "profilefs/record/store.h"
+
+#define SERIES_NAME_SIZE (NAME_SIZE + 16)
+
+struct series_key {
+    char name[SERIES_NAME_SIZE];
+    uid_t owner;
+};
+
+struct series_table {
+    struct store *store;
+    int64_t window_seconds;
+
+    pthread_mutex_t mutex; /* guards what follows */
+    struct series *by_id;
+    int64_t journaled, last_part;
+    int64_t archived_until; /* every earlier row is in the archive */
+};
+
+/* Reads the journal back. */
+void series_start(struct series_table *table, struct store *store, int64_t now,
+                  unsigned window_seconds);
+
+/* Writes what the journal lacks, and frees the memory. */
+void series_stop(struct series_table *table, int64_t now);
+
+/* A row that is no later than the one before is dropped. */
+void series_append(struct series_table *table, const struct series_key *key,
+                   const struct sample *sample);
+
+/* Writes to the journal and the archive what is due. Once a window. */
+void series_maintain(struct series_table *table, int64_t now);
+
+/* Gathers the rows between two times. Those before `by_minute_until` become a row a minute. */
+struct collector {
+    int64_t from, until; /* `from` moves on, past each row that is taken */
+    int64_t by_minute_until, skew;
+    history_rows rows;
+    struct sample first; /* the first of them, exactly */
+    struct minute minute;
+    bool failed;
+};
+
+/* Reading the archive touches the disk. After a failure there are no rows. */
+int series_read(struct series_table *table, const struct series_key *key, bool with_archive,
+                struct collector *collector);

@@ -1,0 +1,205 @@
+/* The module behind self/span and requests/. */
+#include "profilefs/requests/requests.h"
+
+#include <string.h>
+
+#include "fs/requests/open_spans.h"
+#include "profilefs/cluster/listing.h"
+
+extern const struct module requests_module;
+
+struct open_spans *open_spans_of(struct model *model)
+{
+    return model_state(model, &requests_module);
+}
+
+static int identify(struct model *model, pid_t thread, uid_t uid, struct span_writer *writer)
+{
+    struct process_stat stat;
+    struct membership membership;
+    *writer = (struct span_writer){.thread = thread, .uid = uid};
+    int result = process_of_thread(thread, &writer->pid);
+    if (result == 0)
+        result = process_read_stat(writer->pid, thread, &stat);
+    if (result == 0)
+        result = model_membership(model, thread, &membership);
+    if (result != 0)
+        return result;
+    writer->start_ticks = stat.start_ticks;
+    writer->account = span_account(&membership, uid);
+    TEXT_COPY(writer->container,
+              *membership.confinement ? membership.confinement : membership.container);
+    return 0;
+}
+
+/* Parses the next line that is not blank. 0 at the end, 1 for a command, or -EINVAL. */
+static int next_command(const char **lines, const char *end, struct span_command *command)
+{
+    while (*lines < end && (**lines == '\n' || **lines == '\r'))
+        ++*lines;
+    if (*lines == end)
+        return 0;
+    const char *line = *lines, *newline = memchr(line, '\n', (size_t)(end - line));
+    *lines = newline ? newline : end;
+    return span_command_parse(line, (size_t)(*lines - line), command) < 0 ? -EINVAL : 1;
+}
+
+int requests_write(struct model *model, struct span_handle *handle, pid_t thread, uid_t uid,
+                   const char *lines, size_t length, uint64_t write_id)
+{
+    struct open_spans *spans = open_spans_of(model);
+    if (write_id &&
+        (handle->last_write_id == write_id || open_spans_began_with(spans, handle, write_id)))
+        return 0;
+    const char *end = lines + length;
+    struct span_command command;
+    bool begins = false;
+    int result;
+    for (const char *rest = lines; (result = next_command(&rest, end, &command)) > 0;)
+        begins |= !command.end;
+
+    struct span_writer writer = {0};
+    if (result == 0 && begins)
+        result = identify(model, thread, uid, &writer);
+    if (result == 0 && begins)
+        result = open_spans_check_room(spans, handle, &writer);
+    while (result == 0 && next_command(&lines, end, &command) > 0) {
+        open_spans_end(spans, handle);
+        if (!command.end)
+            result = open_spans_begin(spans, handle, &writer, &command, write_id);
+    }
+    if (result == 0)
+        handle->last_write_id = write_id;
+    return result;
+}
+
+void requests_close(struct model *model, struct span_handle *handle)
+{
+    open_spans_end(open_spans_of(model), handle);
+}
+
+struct collector {
+    const char *trace;
+    uid_t uid;
+    span_rows *rows;
+    bool cut;
+};
+
+static int collect(const struct span *span, void *context)
+{
+    struct collector *collector = context;
+    if (strcmp(span->trace, collector->trace) != 0 ||
+        (collector->uid != EVERY_USER && span->uid != collector->uid))
+        return 0;
+    /* Twice the limit, as this node's spans may also come back from the server. */
+    if (collector->rows->count == (size_t)2 * TRACE_SPANS_MAX) {
+        collector->cut = true;
+        return 0;
+    }
+    return LIST_APPEND(collector->rows, (struct span_row){.span = *span});
+}
+
+static int collect_all(struct model *model, struct collector *collector, enum feed_wait wait,
+                       bool *partial)
+{
+    struct open_spans *spans = open_spans_of(model);
+    struct feeds *feeds = feeds_of(model);
+    *partial = feed_use(feeds, &span_message, collector->trace, wait, boot_ns()) != FEED_COMPLETE;
+    /* In this order, so that a span that ends meanwhile is seen twice and not missed. */
+    int result = wait == WAIT_FOR_READ
+                     ? open_spans_measure(spans, collector->trace, collect, collector)
+                     : open_spans_each(spans, collect, collector);
+    if (result == 0)
+        result = ended_spans_each(&spans->ended, collect, collector);
+    LOCKED(feeds_lock(feeds));
+    FEED_EACH(entry, feeds, &span_message, collector->trace) {
+        if (result == 0)
+            result = collect(entry->value, collector);
+    }
+    return result == 0 && collector->rows->count == 0 ? -ENOENT : result;
+}
+
+int requests_read(struct model *model, const char *trace, uid_t uid, span_rows *rows, bool *partial)
+{
+    struct collector collector = {trace, uid, rows, false};
+    int result = collect_all(model, &collector, WAIT_FOR_READ, partial);
+    if (result == -ENOENT && *partial)
+        return -EHOSTUNREACH;
+    if (result == 0)
+        result = trace_arrange(rows);
+    *partial |= collector.cut || rows->count >= TRACE_SPANS_MAX;
+    return result;
+}
+
+static int each_local(struct open_spans *spans, span_visitor *visit, void *context)
+{
+    int result = open_spans_each(spans, visit, context);
+    return result != 0 ? result : ended_spans_each(&spans->ended, visit, context);
+}
+
+static int find(struct model *model, enum subject_kind kind, const char *node, const char *name,
+                struct subject *subject)
+{
+    (void)node;
+    if (!trace_id_is_valid(name))
+        return -ENOENT;
+    if (!each_local(open_spans_of(model), span_is_in_trace, (void *)name) &&
+        feed_look_up(feeds_of(model), &trace_message, name, NULL, NULL) < 0)
+        return -ENOENT;
+    *subject = (struct subject){.kind = kind};
+    TEXT_COPY(subject->name, name);
+    return 0;
+}
+
+static int list_root(const struct span *span, void *entries)
+{
+    return span->parent ? 0 : listing_add(entries, span->trace, span->uid);
+}
+
+static int list_child(const struct span *span, void *entries)
+{
+    return span->parent ? listing_add(entries, span->trace, span->uid) : 0;
+}
+
+/* The owner is taken from the first of these that knows the trace. */
+static int list(struct model *model, enum subject_kind kind, const char *node, listing *entries)
+{
+    (void)kind, (void)node;
+    struct open_spans *spans = open_spans_of(model);
+    bool failed = each_local(spans, list_root, entries) ||
+                  listing_add_notices(entries, feeds_of(model), &trace_message) ||
+                  each_local(spans, list_child, entries);
+    return failed ? -ENOMEM : listing_drop_repeats(entries);
+}
+
+/* Only the owner: the files of a request are made from its spans, for each reader. */
+static int profile_of(struct model *model, const struct subject *subject, source_set sources,
+                      struct profile *profile)
+{
+    (void)sources;
+    CLEANUP(list_free) span_rows rows = {0};
+    bool partial;
+    int result = collect_all(model, &(struct collector){subject->name, EVERY_USER, &rows, false},
+                             WAIT_FOR_LOOKUP, &partial);
+    if (result < 0)
+        return result;
+    const struct span *leader = &rows.items[0].span;
+    LIST_EACH(row, &rows) {
+        if (span_leads(&row->span, leader))
+            leader = &row->span;
+    }
+    profile_set_text(profile, TEXT_NAME, subject->name);
+    profile->figures.of[FIGURE_UID] = leader->uid;
+    return 0;
+}
+
+const struct module requests_module = {
+    .state_size = sizeof(struct open_spans),
+    .start = open_spans_start,
+    .on[CHANGE_WINDOW_ENDED] = open_spans_sweep,
+    .on[CHANGE_PROCESS_ENDED] = open_spans_process_ended,
+    .kinds = 1U << SUBJECT_REQUEST,
+    .find = find,
+    .list = list,
+    .profile = profile_of,
+};

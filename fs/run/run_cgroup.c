@@ -1,0 +1,236 @@
+/*
+ * libcgroup makes and joins the cgroup in each v1 hierarchy. In the unified one it would switch on
+ * controllers in the caller's cgroup, which is not ours to change, so there it is a plain mkdir.
+ */
+#include "fs/run/run_cgroup.h"
+
+#include <fcntl.h>
+#include <libcgroup.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define EMPTYING_ROUNDS 100
+#define REMOVAL_ROUNDS 200
+#define RETRY_US 5000
+
+typedef char path_by_hierarchy[HIERARCHY_MAX][PATH_MAX];
+
+static void note_path(unsigned hierarchy, const char *path, void *paths)
+{
+    TEXT_COPY((*(path_by_hierarchy *)paths)[hierarchy], path);
+}
+
+static bool has(uint32_t hierarchies, unsigned index)
+{
+    return hierarchies & 1U << index;
+}
+
+/* The hierarchy that it cannot do without. */
+static int main_hierarchy(const struct hierarchies *all)
+{
+    return all->unified >= 0 ? all->unified : all->memory >= 0 ? all->memory : all->cpuacct;
+}
+
+static bool is_measured(const struct hierarchies *all, int index)
+{
+    return index == all->cpu || index == all->cpuacct || index == all->cpuset ||
+           index == all->memory || index == all->io || index == all->perf_event;
+}
+
+static int open_file(const struct run_cgroup *run, unsigned index, const char *file, int flags)
+{
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof(path), ".%s/%s", run->path, file);
+    return openat(run->hierarchies.items[index].fd, path, flags | O_CLOEXEC);
+}
+
+static int write_pid(const struct run_cgroup *run, unsigned index, const char *file, pid_t pid)
+{
+    CLEANUP(close_fd) int fd = open_file(run, index, file, O_WRONLY);
+    return fd < 0 || dprintf(fd, "%d", pid) < 0 ? -errno : 0;
+}
+
+/* A new v1 CPU set has no CPUs and no memory nodes, and so admits nobody. */
+static void inherit_cpuset(const struct run_cgroup *run, unsigned index,
+                           struct cgroup_controller *controller)
+{
+    static const char *const files[] = {"cpuset.cpus", "cpuset.mems"};
+    int mount = run->hierarchies.items[index].fd;
+    int parent_length = (int)(strrchr(run->path, '/') - run->path);
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        char path[PATH_MAX + 32];
+        snprintf(path, sizeof(path), ".%.*s/%s", parent_length, run->path, files[i]);
+        CLEANUP(buffer_free) struct buffer value = {0};
+        if (buffer_read_file(&value, mount, path, 4096) == 0) {
+            value.data[strcspn(value.data, "\n")] = '\0';
+            cgroup_add_value_string(controller, files[i], value.data);
+        }
+    }
+}
+
+/* Creates it in one v1 hierarchy, or with a `pid` moves that process in. */
+static int ask_libcgroup(const struct run_cgroup *run, unsigned index, pid_t pid)
+{
+    char name[sizeof(run->hierarchies.items[0].controllers)];
+    TEXT_COPY(name, run->hierarchies.items[index].controllers);
+    name[strcspn(name, ",")] = '\0';
+
+    struct cgroup *group = cgroup_new_cgroup(run->path);
+    struct cgroup_controller *controller = group ? cgroup_add_controller(group, name) : NULL;
+    if (controller && (int)index == run->hierarchies.cpuset)
+        inherit_cpuset(run, index, controller);
+    int failure = ECGFAIL;
+    if (controller)
+        failure = pid ? cgroup_attach_task_pid(group, pid) : cgroup_create_cgroup(group, 1);
+    cgroup_free(&group);
+    if (failure == ECGROUPNOTALLOWED || failure == ECGROUPNOTOWNER)
+        return -EACCES;
+    return failure == ECGOTHER ? -cgroup_get_last_errno() : failure ? -EINVAL : 0;
+}
+
+/* Runs inside it that were killed have left their cgroups. */
+static int remove_tree(int parent, const char *path)
+{
+    int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    CLEANUP(close_dir) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+            remove_tree(fd, entry->d_name);
+    }
+    return unlinkat(parent, path, AT_REMOVEDIR) < 0 && errno != ENOENT ? -errno : 0;
+}
+
+static int remove_from(const struct run_cgroup *run, unsigned index)
+{
+    return remove_tree(run->hierarchies.items[index].fd, run->path + 1);
+}
+
+/* Each run holds a lock on its directory, which tells it from what a killed run has left. */
+static int clear_leftover(const struct run_cgroup *run, unsigned index)
+{
+    CLEANUP(close_fd) int fd = open_file(run, index, ".", O_RDONLY);
+    if (fd < 0)
+        return 0;
+    return flock(fd, LOCK_EX | LOCK_NB) < 0 ? -EBUSY : remove_from(run, index);
+}
+
+static int make_in(struct run_cgroup *run, unsigned index)
+{
+    const struct hierarchy *hierarchy = &run->hierarchies.items[index];
+    int result = clear_leftover(run, index);
+    if (result < 0)
+        return result;
+    if (hierarchy->id != 0)
+        result = ask_libcgroup(run, index, 0);
+    else if (mkdirat(hierarchy->fd, run->path + 1, 0755) < 0)
+        return errno == EEXIST ? -EBUSY : -errno;
+
+    if (result < 0)
+        remove_from(run, index);
+    else
+        run->made |= 1U << index;
+    return result;
+}
+
+int run_cgroup_make(struct run_cgroup *run, const char *name, struct error *error)
+{
+    path_by_hierarchy own = {0};
+    struct hierarchies *all = &run->hierarchies;
+    int result = hierarchies_open(all, error);
+    if (result < 0)
+        return result;
+    int first = main_hierarchy(all);
+    if (first < 0 || cgroup_of_thread(all, getpid(), note_path, &own) < 0)
+        return error_set(error, -ENOENT, "no mounted cgroup hierarchy accounts for this process");
+    cgroup_init();
+
+    const char *parent = own[first];
+    snprintf(run->path, sizeof(run->path), "%s/" RUN_CGROUP_PREFIX "%s", parent[1] ? parent : "",
+             name);
+    result = make_in(run, (unsigned)first);
+    if (result == -EBUSY)
+        return error_set(error, result, "a run named %s is still going; choose another --name",
+                         name);
+    if (result < 0)
+        return error_set(error, result, "cannot make a cgroup below %s: %s", parent,
+                         strerror(-result));
+    run->lock = open_file(run, (unsigned)first, ".", O_RDONLY);
+    flock(run->lock, LOCK_EX | LOCK_NB);
+
+    /* A container is one path. Where the caller has another, the command stays with the caller. */
+    for (int i = 0; i < (int)all->count; i++) {
+        if (i != first && is_measured(all, i) && strcmp(own[i], parent) == 0)
+            make_in(run, (unsigned)i);
+    }
+    return 0;
+}
+
+int run_cgroup_admit(struct run_cgroup *run, pid_t pid, struct error *error)
+{
+    /* Joining a CPU set would undo a taskset. */
+    cpu_set_t cpus;
+    bool pinned = sched_getaffinity(pid, sizeof(cpus), &cpus) == 0;
+
+    const struct hierarchies *all = &run->hierarchies;
+    int outcome = 0;
+    for (unsigned i = 0; i < all->count; i++) {
+        if (!has(run->made, i))
+            continue;
+        int result = all->items[i].id == 0 ? write_pid(run, i, "cgroup.procs", pid)
+                                           : ask_libcgroup(run, i, pid);
+        if (result < 0 && remove_from(run, i) == 0)
+            run->made &= ~(1U << i);
+        if (result < 0 && (int)i == main_hierarchy(all))
+            outcome = error_set(error, result, "cannot enter the cgroup %s: %s", run->path,
+                                strerror(-result));
+    }
+    if (pinned && all->cpuset != all->unified)
+        sched_setaffinity(pid, sizeof(cpus), &cpus);
+    return outcome;
+}
+
+bool run_cgroup_counts_memory(const struct run_cgroup *run)
+{
+    int memory = run->hierarchies.memory;
+    CLEANUP(close_fd)
+    int fd = memory < 0 ? -1 : open_file(run, (unsigned)memory, "memory.stat", O_RDONLY);
+    return fd >= 0;
+}
+
+void run_cgroup_empty(const struct run_cgroup *run)
+{
+    struct cgroup cgroup = {.hierarchies = &run->hierarchies, .present = run->made};
+    TEXT_COPY(cgroup.path, run->path);
+    for (int round = 0; run->made && round < EMPTYING_ROUNDS; round++) {
+        CLEANUP(list_free) pid_list pids = {0};
+        if (cgroup_list_processes(&cgroup, &pids) < 0 || pids.count == 0)
+            return;
+        LIST_EACH(pid, &pids) {
+            for (unsigned i = 0; i < HIERARCHY_MAX; i++) {
+                if (has(run->made, i))
+                    write_pid(run, i, "../cgroup.procs", *pid);
+            }
+        }
+    }
+}
+
+void run_cgroup_remove(struct run_cgroup *run)
+{
+    /* A process that is exiting cannot be moved, and holds the cgroup a moment longer. */
+    int rounds = 0;
+    for (unsigned i = 0; i < HIERARCHY_MAX; i++) {
+        int result = 0;
+        while (has(run->made, i) && (result = remove_from(run, i)) == -EBUSY &&
+               rounds++ < REMOVAL_ROUNDS)
+            usleep(RETRY_US);
+        if (result < 0)
+            log_line("cannot remove %s%s: %s", run->hierarchies.items[i].mount, run->path,
+                     strerror(-result));
+    }
+    run->made = 0;
+    close_fd(&run->lock);
+    hierarchies_close(&run->hierarchies);
+}

@@ -1,0 +1,50 @@
+#include "profilefs/schema/histogram.h"
+
+static unsigned coarse_bucket(unsigned bucket)
+{
+    unsigned even = bucket + bucket % 2;
+    return even < HISTOGRAM_BUCKETS ? even : HISTOGRAM_BUCKETS - 2;
+}
+
+void histogram_add(struct histogram *sum, const struct histogram *other)
+{
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
+        sum->counts[i] += other->counts[i];
+    sum->sum_ns += other->sum_ns;
+
+    sum->coarse |= other->coarse;
+    for (unsigned odd = 1; sum->coarse && odd < HISTOGRAM_BUCKETS; odd += 2) {
+        sum->counts[coarse_bucket(odd)] += sum->counts[odd];
+        sum->counts[odd] = 0;
+    }
+}
+
+uint64_t histogram_count(const struct histogram *histogram)
+{
+    uint64_t count = 0;
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
+        count += histogram->counts[i];
+    return count;
+}
+
+double histogram_upper_ns(unsigned bucket)
+{
+    return exp2(HISTOGRAM_FIRST_POWER + (double)bucket / HISTOGRAM_STEPS);
+}
+
+double histogram_quantile_ns(const struct histogram *histogram, double quantile)
+{
+    uint64_t count = histogram_count(histogram);
+    if (count == 0)
+        return UNMEASURED;
+
+    double rank = fmax(1, ceil(quantile * (double)count - 1e-9));
+    unsigned bucket = 0;
+    for (uint64_t seen = histogram->counts[0];
+         (double)seen < rank && bucket + 1 < HISTOGRAM_BUCKETS;)
+        seen += histogram->counts[++bucket];
+
+    /* The harmonic mean of the bucket's ends is equally far, in proportion, from both. */
+    double upper = histogram_upper_ns(bucket);
+    return 2 * upper / (1 + exp2((histogram->coarse ? 2.0 : 1.0) / HISTOGRAM_STEPS));
+}

@@ -1,0 +1,101 @@
+/*
+ * The module that applies the rules. Most subjects fail most rules' first conditions, so `fill`
+ * does a dry run that measures a source only when a rule reaches it. `conclude` then makes the
+ * findings, from what the reader may see.
+ */
+#include <string.h>
+
+#include "fs/sources/diagnosis/rule_files.h"
+#include "profilefs/base/status.h"
+#include "profilefs/model/measure.h"
+
+extern const struct module diagnosis_module;
+
+/* The module's only state. */
+static struct rules **rules_of(struct model *model)
+{
+    return model_state(model, &diagnosis_module);
+}
+
+static int check(const struct settings *settings, struct error *error)
+{
+    struct rules *candidate = NULL;
+    int result = rules_load(settings->rules_dir, settings->rules_dir_given, &candidate, error);
+    rules_free(candidate);
+    return result;
+}
+
+static int start(struct model *model, struct error *error)
+{
+    const struct settings *settings = model_settings(model);
+    int result = rules_load(settings->rules_dir, settings->rules_dir_given, rules_of(model), error);
+    if (result == 0)
+        status_set("rules", "%zu", rules_count(*rules_of(model)));
+    return result;
+}
+
+static void stop(struct model *model)
+{
+    rules_free(*rules_of(model));
+}
+
+/* A remote subject counts as live, because its own node does the dry run. */
+static source_set needs(struct model *model, enum subject_kind kind, source_set sources)
+{
+    if (!WANTS(sources, SOURCE_DIAGNOSIS))
+        return NO_SOURCES;
+    bool live = kind == SUBJECT_CONTAINER || kind == SUBJECT_TASK || kind == SUBJECT_NODE;
+    return live ? SOURCES(SOURCE_INFO, SOURCE_UPTIME, SOURCE_BLOCKED)
+                : rules_sources(*rules_of(model), kind);
+}
+
+struct dry_run {
+    const struct target *target;
+    struct profile *profile;
+    source_set measured;
+};
+
+static void measure_when_required(source_set sources, void *context)
+{
+    struct dry_run *dry_run = context;
+    if (!sources_empty(sources_without(sources, dry_run->measured)))
+        measure_more(dry_run->target, sources, &dry_run->measured, dry_run->profile);
+}
+
+static void fill(const struct target *target, source_set sources, struct profile *profile)
+{
+    struct dry_run dry_run = {target, profile, sources_covered(sources)};
+    struct evidence evidence = {profile, model_settings(target->model)->window_seconds * 1000.0,
+                                unix_seconds_at(target->now_ns), measure_when_required, &dry_run};
+    CLEANUP(list_free) finding_rows findings = {0};
+    rules_judge(*rules_of(target->model), &evidence, &findings);
+}
+
+static void conclude(struct model *model, source_set sources, struct profile *profile)
+{
+    if (!WANTS(sources, SOURCE_DIAGNOSIS))
+        return;
+    double ended = profile->figures.of[FIGURE_ENDED];
+    struct evidence evidence = {.profile = profile,
+                                .window_ms = model_settings(model)->window_seconds * 1000.0,
+                                .now = isnan(ended) ? unix_seconds_at(boot_ns()) : ended};
+    profile_clear_table(profile, &schema_tables[TABLE_FINDINGS]);
+
+    /* Nothing is known of a node that is down, so it must not be called healthy. */
+    const char *state = profile->texts[TEXT_STATE];
+    bool unknown = state && (strcmp(state, "down") == 0 || strcmp(state, "unreachable") == 0 ||
+                             strcmp(state, "loading") == 0);
+    if (!unknown && rules_judge(*rules_of(model), &evidence, &profile->findings) == 0)
+        profile->measured[TABLE_FINDINGS] = true;
+}
+
+const struct module diagnosis_module = {
+    .state_size = sizeof(struct rules *),
+    .check = check,
+    .start = start,
+    .stop = stop,
+    .needs = needs,
+    .sources = SOURCE_LIST(SOURCE_DIAGNOSIS),
+    .fill = fill,
+    .conclude = conclude,
+};

@@ -1,0 +1,128 @@
+/* The module that says what a subject is: `info` and `uptime`. */
+#include <string.h>
+#include <sys/param.h>
+
+#include "profilefs/model/module.h"
+
+struct identity {
+    char boot_id[BOOT_ID_SIZE];
+};
+extern const struct module identity_module;
+
+static int start(struct model *model, struct error *error)
+{
+    (void)error;
+    struct identity *identity = model_state(model, &identity_module);
+    node_read_boot_id(identity->boot_id);
+    return 0;
+}
+
+static void describe_container(struct model *model, const struct container *container,
+                               struct profile *profile)
+{
+    struct container parent;
+    if (container_by_slot(model, container->parent_slot, &parent) == 0)
+        profile_set_text(profile, TEXT_PARENT, parent.name);
+    profile_set_text(profile, TEXT_NAME, container->name);
+    profile_set_text(profile, TEXT_ID, container->id);
+    profile_set_text(profile, TEXT_RUNTIME, runtime_name(container->runtime));
+    profile_set_text(profile, TEXT_CGROUP, container->cgroup.path);
+    profile_set_text(profile, TEXT_JOB, container->job);
+    profile_set_text(profile, TEXT_STATE, container->running ? "running" : "empty");
+    profile->figures.of[FIGURE_UID] = container->owner;
+    profile->figures.of[FIGURE_BATCH] = container->batch;
+    profile->figures.of[FIGURE_SINCE] = unix_seconds_at(container->since_ns);
+}
+
+/* By the letter in /proc/PID/stat. */
+static const char *const task_states[UCHAR_MAX + 1] = {
+    ['R'] = "running", ['S'] = "sleeping", ['D'] = "uninterruptible", ['T'] = "stopped",
+    ['t'] = "stopped", ['Z'] = "zombie",   ['I'] = "sleeping",        ['P'] = "sleeping",
+};
+
+struct task_cgroup {
+    const char *container_path;
+    int unified;
+    char path[PATH_MAX];
+};
+
+/* The deepest path that it has in its container, as the hierarchies may differ. */
+static void consider_path(unsigned hierarchy, const char *path, void *context)
+{
+    struct task_cgroup *best = context;
+    bool inside = strncmp(path, best->container_path, strlen(best->container_path)) == 0;
+    bool unified = (int)hierarchy == best->unified;
+    if (inside && strlen(path) + unified > strlen(best->path))
+        TEXT_COPY(best->path, path);
+}
+
+static void describe_task(const struct target *target, struct profile *profile)
+{
+    const struct process_stat *task = target->task;
+    const struct container *container = target->container;
+    const struct hierarchies *hierarchies = model_hierarchies(target->model);
+    struct task_cgroup cgroup = {container ? container->cgroup.path : "", hierarchies->unified, ""};
+    cgroup_of_thread(hierarchies, task->pid, consider_path, &cgroup);
+
+    profile_set_text(profile, TEXT_NAME, task->command);
+    profile_set_text(profile, TEXT_CGROUP, cgroup.path);
+    profile_set_text(profile, TEXT_STATE, task_states[(unsigned char)task->state]);
+    if (container) {
+        profile_set_text(profile, TEXT_CONTAINER, container->name);
+        profile_set_text(profile, TEXT_JOB, container->job);
+    }
+    profile->figures.of[FIGURE_PID] = task->pid;
+    profile->figures.of[FIGURE_UID] = task->uid;
+    profile->figures.of[FIGURE_BATCH] = container && container->batch;
+    profile->figures.of[FIGURE_SINCE] =
+        unix_seconds_at(MAX(task->start_ns, model_since_ns(target->model)));
+}
+
+static void describe_node(struct model *model, struct profile *profile)
+{
+    const struct identity *identity = model_state(model, &identity_module);
+    profile_set_text(profile, TEXT_NAME, model_settings(model)->node_name);
+    profile_set_text(profile, TEXT_ID, identity->boot_id);
+    profile_set_text(profile, TEXT_STATE, "running");
+    profile->figures.of[FIGURE_SINCE] = unix_seconds_at(model_since_ns(model));
+}
+
+/* A kernel thread has no command line, and one that cannot be read in time is no better. */
+static void read_command(const struct process_stat *task, struct profile *profile)
+{
+    char command[1024];
+    if (process_read_command(task->pid, command, sizeof(command)) < 0 || !*command)
+        snprintf(command, sizeof(command), "[%s]", task->command);
+    profile_set_text(profile, TEXT_COMMAND, command);
+}
+
+static double uptime_ms(const struct target *target)
+{
+    if (target->kind == SUBJECT_CONTAINER)
+        return target->container->running ? container_uptime_ms(target->container, target->now_ns)
+                                          : UNMEASURED;
+    return age_ms(target->kind == SUBJECT_TASK ? target->task->start_ns : 0, target->now_ns);
+}
+
+static void fill(const struct target *target, source_set sources, struct profile *profile)
+{
+    if (WANTS(sources, SOURCE_UPTIME))
+        profile->figures.of[FIGURE_UPTIME] = uptime_ms(target);
+    if (WANTS(sources, SOURCE_COMMAND) && target->kind == SUBJECT_TASK)
+        read_command(target->task, profile);
+    if (!WANTS(sources, SOURCE_INFO))
+        return;
+    if (target->kind == SUBJECT_CONTAINER)
+        describe_container(target->model, target->container, profile);
+    else if (target->kind == SUBJECT_TASK)
+        describe_task(target, profile);
+    else
+        describe_node(target->model, profile);
+}
+
+const struct module identity_module = {
+    .state_size = sizeof(struct identity),
+    .start = start,
+    .sources = SOURCE_LIST(SOURCE_INFO, SOURCE_UPTIME, SOURCE_COMMAND),
+    .fill = fill,
+};

@@ -1,0 +1,227 @@
+/* The module that gives `whatif` and `stragglers`: from finished tasks and running ones. */
+#include <string.h>
+#include <sys/param.h>
+
+#include "fs/sources/replay/task_pool.h"
+#include "profilefs/sources/scheduling.h"
+
+/* A process that has worked no more than this only holds the container open. */
+#define IDLE_WORK_NS (50 * NS_PER_MS)
+#define IDLE_WORK_SHARE 1000
+
+/* A process that still runs, and the tasks of its children. */
+struct family {
+    struct process_key key;
+    const struct process_record *process;
+    replay_tasks children;
+};
+
+struct run {
+    struct family *families; /* by rising key, so that children come after their parents */
+    size_t count;
+    replay_tasks topmost, idle;
+    struct stragglers stragglers;
+    uint64_t from_ns;
+};
+
+extern const struct module replay_module;
+
+/* Nothing is known of the time before the mount. */
+static uint64_t traced_from_ns(struct model *model, const struct container *container)
+{
+    return MAX(container->started_ns, model_since_ns(model));
+}
+
+static int start(struct model *model, struct error *error)
+{
+    int result = task_pool_open(model_state(model, &replay_module));
+    return result < 0
+               ? error_set(error, result, "cannot map the replay's tasks: %s", strerror(-result))
+               : 0;
+}
+
+static source_set needs(struct model *model, enum subject_kind kind, source_set sources)
+{
+    (void)model;
+    return kind == SUBJECT_CONTAINER && WANTS(sources, SOURCE_REPLAY) ? SOURCES(SOURCE_PROCESSOR)
+                                                                      : NO_SOURCES;
+}
+
+static void on_process_ended(struct model *model, const struct change *change)
+{
+    const struct holders *holders = change->holders;
+    for (unsigned i = 0; i < holders->count; i++)
+        task_pool_add(model_state(model, &replay_module), holders->slots[i], holders->serials[i],
+                      change->process);
+}
+
+static int compare_families(const void *left, const void *right)
+{
+    return compare_process_keys(&((const struct family *)left)->key,
+                                &((const struct family *)right)->key);
+}
+
+/* Only the first `among` families can still take a child. */
+static int give_to_parent(struct run *run, size_t among, const struct child_task *child)
+{
+    struct family *parent = bsearch(&(struct family){.key = child->parent}, run->families, among,
+                                    sizeof(*parent), compare_families);
+    return LIST_APPEND(parent ? &parent->children : &run->topmost, child->task);
+}
+
+static bool is_idle(const struct process_record *process)
+{
+    uint64_t worked = 0;
+    for (enum thread_state state = STATE_RUNNING; state <= STATE_MEMORY; state++)
+        worked += process->state_ns[state];
+    return worked < IDLE_WORK_NS + (process->end_ns - process->start_ns) / IDLE_WORK_SHARE;
+}
+
+/* It has worked, perhaps only to start, but has slept for most of its life since. */
+static bool is_dormant(const struct process_record *process, const struct replay_task *task)
+{
+    return process->awake_ns > task->start_ns &&
+           process->awake_ns - task->start_ns < (task->end_ns - task->start_ns) / 3;
+}
+
+/* An idle or dormant one ends with its work and its children, or the run would grow for ever. */
+static int replay_live_process(struct run *run, size_t index)
+{
+    struct family *family = &run->families[index];
+    const struct process_record *process = family->process;
+    struct child_task child = child_task_of(process, run->from_ns);
+    bool idle = is_idle(process);
+    if (idle ? family->children.count > 0 : is_dormant(process, &child.task)) {
+        child.task.end_ns = idle ? child.task.start_ns : process->awake_ns;
+        LIST_EACH(task, &family->children)
+            child.task.end_ns = MAX(child.task.end_ns, task->end_ns);
+    }
+    int result = replay_process(&child.task, process->state_ns, process->busiest_ns,
+                                process->requeued_ns, &family->children, &run->stragglers);
+    if (result < 0)
+        return result;
+    return idle && !family->children.count ? LIST_APPEND(&run->idle, child.task)
+                                           : give_to_parent(run, index, &child);
+}
+
+static int assemble(struct run *run, const child_tasks *finished, const process_records *live)
+{
+    run->families = calloc(live->count + 1, sizeof(*run->families));
+    if (!run->families)
+        return -ENOMEM;
+    LIST_EACH(process, live)
+        run->families[run->count++] =
+            (struct family){.key = {process->start_ns, process->pid}, .process = process};
+    qsort(run->families, run->count, sizeof(*run->families), compare_families);
+
+    int result = 0;
+    LIST_EACH(child, finished)
+        result = result ?: give_to_parent(run, run->count, child);
+    for (size_t index = run->count; result == 0 && index > 0; index--)
+        result = replay_live_process(run, index - 1);
+    return result;
+}
+
+static void free_run(struct run *run)
+{
+    for (size_t i = 0; i < run->count; i++)
+        LIST_FREE(&run->families[i].children);
+    free(run->families);
+    LIST_FREE(&run->topmost);
+    LIST_FREE(&run->idle);
+}
+
+static void show_stragglers(const struct stragglers *stragglers, struct profile *profile)
+{
+    for (size_t i = 0; i < stragglers->count; i++) {
+        const struct straggler *straggler = &stragglers->items[i];
+        struct straggler_row *row = LIST_ADD(&profile->stragglers);
+        if (!row)
+            return;
+        row->pid = straggler->identity.pid;
+        row->uid = straggler->identity.uid;
+        row->duration_ms = straggler->duration_ms;
+        row->times_median = straggler->duration_ms / straggler->median_ms;
+        TEXT_COPY(row->cause, straggler->cause);
+        TEXT_COPY(row->command, straggler->identity.command);
+    }
+    profile->measured[TABLE_STRAGGLERS] = true;
+}
+
+static void show_whatif(const double ms[SCENARIO_COUNT], struct profile *profile)
+{
+    for (size_t scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
+        struct whatif_row *row = LIST_ADD(&profile->whatif);
+        if (!row)
+            return;
+        TEXT_COPY(row->without, scenario_names[scenario]);
+        row->predicted_ms = ms[scenario];
+        row->speedup = ms[scenario] > 0 ? ms[WITHOUT_NONE] / ms[scenario] : UNMEASURED;
+    }
+    profile->measured[TABLE_WHATIF] = true;
+}
+
+static void predict(struct run *run, struct profile *profile)
+{
+    const double *figures = profile->figures.of;
+    struct replay_capacity capacity = {figures[FIGURE_CPU_COUNT], figures[FIGURE_CPU_LIMIT],
+                                       figures[FIGURE_CPU_PERIOD_US] / 1e3};
+    replay_tasks *tasks = run->topmost.count ? &run->topmost : &run->idle;
+    double ms[SCENARIO_COUNT];
+    if (!tasks->count || replay_run(tasks, &capacity, ms, &run->stragglers) < 0)
+        return;
+    show_whatif(ms, profile);
+    show_stragglers(&run->stragglers, profile);
+}
+
+/* A process that ends meanwhile must not be in both lists, so the finished ones are read first. */
+static void fill(const struct target *target, source_set sources, struct profile *profile)
+{
+    (void)sources;
+    struct model *model = target->model;
+    const struct container *container = target->container;
+    if (target->kind != SUBJECT_CONTAINER || (!target->batch_ns && scheduling_flush(model) < 0))
+        return;
+
+    CLEANUP(free_run) struct run run = {.from_ns = traced_from_ns(model, container)};
+    CLEANUP(list_free) child_tasks finished = {0};
+    CLEANUP(list_free) process_records live = {0};
+    int result =
+        task_pool_read(model_state(model, &replay_module), container, &finished, &run.stragglers);
+
+    /* A pass over all containers needs only stragglers, which take two finished tasks. */
+    if (result == 0 && target->batch_ns && finished.count < 2)
+        show_stragglers(&run.stragglers, profile);
+    else if (result == 0 &&
+             (!container->running || scheduling_live_processes(model, container, &live) == 0) &&
+             assemble(&run, &finished, &live) == 0)
+        predict(&run, profile);
+}
+
+static void stop(struct model *model)
+{
+    task_pool_close(model_state(model, &replay_module));
+}
+
+static void on_started(struct model *model, const struct change *change)
+{
+    task_pool_begin_run(model_state(model, &replay_module), change->container,
+                        traced_from_ns(model, change->container));
+}
+
+static void on_removed(struct model *model, const struct change *change)
+{
+    task_pool_forget(model_state(model, &replay_module), change->container);
+}
+
+const struct module replay_module = {
+    .state_size = sizeof(struct task_pool),
+    .start = start,
+    .stop = stop,
+    .needs = needs,
+    .sources = SOURCE_LIST(SOURCE_REPLAY),
+    .fill = fill,
+    .on[CHANGE_STARTED] = on_started,
+    .on[CHANGE_REMOVED] = on_removed,
+    .on[CHANGE_PROCESS_ENDED] = on_process_ended,
+};

@@ -1,0 +1,388 @@
+#include "fs/sources/scheduling/cgroup_sets.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "profilefs/base/keep.h"
+
+/* Discovery usually lists a cgroup within NEW_NS of its first process, and surely in YOUNG_NS. */
+#define NEW_NS (250 * NS_PER_MS)
+#define YOUNG_NS (2 * NS_PER_SECOND)
+
+/* A runtime that joins ten hierarchies leaves nine empty sets, so they must be freed soon. */
+#define EMPTY_NS (300 * NS_PER_MS)
+#define CLOSED_NS (100 * NS_PER_MS)
+
+/* A dead thread leaves its cgroup just after its last context switch. */
+#define LEAVING_NS NS_PER_MS
+
+/* It outlives the worker, since the next one could not look up cgroups that have been removed. */
+struct kept_holders {
+    uint64_t epoch;
+    _Atomic uint32_t freeing; /* the set that is being freed, for the next worker to finish */
+    struct cset_holders {
+        _Atomic uint64_t serial;
+        struct holders holders;
+    } of[CSET_SLOTS];
+};
+
+int holders_find(const struct holders *holders, uint64_t serial)
+{
+    for (unsigned i = 0; holders && i < holders->count; i++) {
+        if (holders->serials[i] == serial)
+            return (int)i;
+    }
+    return -1;
+}
+
+/* How deep a container is nested, from 0 for the outermost. The deepest share the last level. */
+static unsigned level_of(const struct holders *holders, uint64_t serial)
+{
+    unsigned level = holders->count - 1 - (unsigned)holders_find(holders, serial);
+    return level < NESTING_MAX ? level : NESTING_MAX - 1;
+}
+
+/* Tells the tracer a set's containers. `final` says that discovery will find no more. */
+static void label(struct csets *csets, uint32_t slot, bool final)
+{
+    const struct holders *holders = &csets->kept->of[slot].holders;
+    uint16_t containers[NESTING_MAX] = {0};
+    unsigned depth = 0;
+    for (unsigned i = holders->count; i-- > 0;) {
+        depth = level_of(holders, holders->serials[i]) + 1;
+        containers[depth - 1] = (uint16_t)holders->slots[i];
+    }
+    tracer_label_cset(csets->tracer, slot, containers, depth, final && depth == 0);
+}
+
+/* Enters a set in the list of each of its containers. */
+static void link_cset(struct csets *csets, uint32_t slot)
+{
+    const struct holders *holders = &csets->kept->of[slot].holders;
+    for (unsigned i = 0; i < holders->count; i++) {
+        struct container_csets *list = &csets->of[holders->slots[i]];
+        if (!totals_at(csets->table, holders->slots[i], holders->serials[i]))
+            continue;
+        if (list->serial != holders->serials[i])
+            LIST_FREE(&list->slots);
+        list->serial = holders->serials[i];
+        LIST_APPEND(&list->slots, slot);
+    }
+}
+
+static void unlink_cset(struct csets *csets, uint32_t slot)
+{
+    const struct holders *holders = &csets->kept->of[slot].holders;
+    for (unsigned i = 0; i < holders->count; i++) {
+        struct container_csets *list = &csets->of[holders->slots[i]];
+        LIST_EACH(entry, &list->slots) {
+            if (*entry == slot) {
+                *entry = list->slots.items[--list->slots.count];
+                break;
+            }
+        }
+    }
+}
+
+/* Adds a set's figures to a container's totals, or subtracts them; the arithmetic wraps. */
+static void adjust_totals(struct csets *csets, uint32_t slot, uint32_t container, uint64_t serial,
+                          bool add)
+{
+    const struct cset_holders *cset = &csets->kept->of[slot];
+    const struct totals *current = totals_at(csets->table, container, serial);
+    if (!current || (add && current->last_cset == cset->serial))
+        return;
+    struct totals totals = *current;
+    struct times times = {.now_ns = boot_ns()};
+    struct histogram waits = {0};
+    tracer_cset_times(csets->tracer, slot, level_of(&cset->holders, serial), &times);
+    tracer_waits(csets->tracer, POOL_CSETS, slot, &waits);
+
+    uint64_t sign = add ? 1 : UINT64_MAX;
+    for (size_t state = 0; state < STATE_COUNT; state++)
+        totals.state_ns[state] += state == STATE_POLLING ? 0 : sign * times.state_ns[state];
+    for (size_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
+        totals.waits.counts[bucket] += sign * waits.counts[bucket];
+    totals.waits.sum_ns += sign * waits.sum_ns;
+    if (add)
+        totals.last_cset = cset->serial;
+    totals_commit(csets->table, container, &totals);
+}
+
+static void free_cset(struct csets *csets, uint32_t slot)
+{
+    struct cset_holders *cset = &csets->kept->of[slot];
+    csets->kept->freeing = slot;
+    for (unsigned i = 0; i < cset->holders.count; i++)
+        adjust_totals(csets, slot, cset->holders.slots[i], cset->holders.serials[i], true);
+    unlink_cset(csets, slot);
+    tracer_free_cset(csets->tracer, slot);
+    cset->serial = 0;
+    csets->kept->freeing = 0;
+    csets->lives[slot] = (struct cset_life){0};
+}
+
+/* Discovery forgets removed cgroups, so an answer that loses a listed container is not taken. */
+static bool only_gains(const struct csets *csets, const struct holders *old,
+                       const struct holders *found)
+{
+    for (unsigned i = 0; i < old->count; i++) {
+        bool listed = !csets->ready || stats_at(csets->table, old->slots[i], old->serials[i]);
+        if (listed && holders_find(found, old->serials[i]) < 0)
+            return false;
+    }
+    for (unsigned i = 0; i < found->count; i++) {
+        if (holders_find(old, found->serials[i]) < 0)
+            return true;
+    }
+    return false;
+}
+
+/*
+ * A container is listed a moment after its first process has started, so its figures reach back to
+ * the birth of a young set. What a much older set has counted so far is not the container's.
+ */
+static void join_container(struct csets *csets, uint32_t slot, struct stats *stats)
+{
+    uint64_t born_ns = csets->lives[slot].born_ns;
+    if (born_ns + YOUNG_NS < stats->listed_ns)
+        adjust_totals(csets, slot, stats->slot, stats->serial, false);
+    else if (born_ns < stats->window.since_ns)
+        stats->window.since_ns = born_ns;
+}
+
+/* Asks discovery which containers a set lies in. */
+static void resolve(struct csets *csets, uint32_t slot)
+{
+    struct cset_holders *cset = &csets->kept->of[slot];
+    struct cset_info info;
+    struct holders old = cset->holders, found;
+    if (!cset->serial || tracer_cset(csets->tracer, slot, &info) < 0)
+        return;
+    containers_holding(csets->model, info.cgroups, &found);
+    if (!only_gains(csets, &old, &found))
+        return;
+
+    unlink_cset(csets, slot);
+    cset->holders = found;
+    label(csets, slot, false);
+    link_cset(csets, slot);
+    for (unsigned i = 0; i < found.count; i++) {
+        struct stats *stats = stats_at(csets->table, found.slots[i], found.serials[i]);
+        if (stats && holders_find(&old, found.serials[i]) < 0)
+            join_container(csets, slot, stats);
+    }
+}
+
+/* For a set that has appeared or emptied. */
+static void make_pending(struct csets *csets, uint32_t slot)
+{
+    struct cset_holders *cset = &csets->kept->of[slot];
+    struct cset_life *life = &csets->lives[slot];
+    struct cset_info info;
+    if (tracer_cset(csets->tracer, slot, &info) < 0)
+        return;
+    if (cset->serial != info.serial) {
+        cset->holders.count = 0;
+        cset->serial = info.serial;
+    }
+    if (!life->born_ns) {
+        life->born_ns = info.born_ns;
+        link_cset(csets, slot);
+        resolve(csets, slot);
+    }
+    csets->last_slot = slot > csets->last_slot ? slot : csets->last_slot;
+    life->empty_ns = 0;
+    life->rechecked = false;
+    if (!life->pending)
+        life->pending = LIST_APPEND(&csets->pending, slot) == 0;
+}
+
+void csets_refresh(struct csets *csets, bool all)
+{
+    uint64_t generation = containers_generation(csets->model);
+    if (all && generation != csets->full_generation) {
+        for (uint32_t slot = 1; slot <= csets->last_slot; slot++)
+            resolve(csets, slot);
+        csets->full_generation = generation;
+    } else if (generation != csets->pending_generation) {
+        LIST_EACH(slot, &csets->pending) {
+            if (!csets->lives[*slot].empty_ns || !csets->kept->of[*slot].holders.count)
+                resolve(csets, *slot);
+        }
+    }
+    csets->pending_generation = generation;
+    for (uint32_t slot; (slot = tracer_changed_cset(csets->tracer));)
+        make_pending(csets, slot);
+}
+
+static bool is_young(const struct cset_life *life, uint64_t now_ns)
+{
+    return now_ns < life->born_ns + YOUNG_NS;
+}
+
+static void note_emptied(struct csets *csets, const struct holders *holders, pid_list *emptied)
+{
+    for (unsigned i = 0; i < holders->count; i++) {
+        if (stats_at(csets->table, holders->slots[i], holders->serials[i]))
+            LIST_APPEND(emptied, (pid_t)holders->slots[i]);
+    }
+}
+
+/* False once the set is no longer pending. */
+static bool advance(struct csets *csets, uint32_t slot, uint64_t now_ns, pid_list *emptied)
+{
+    struct cset_life *life = &csets->lives[slot];
+    const struct holders *holders = &csets->kept->of[slot].holders;
+    struct cset_info info;
+    if (tracer_cset(csets->tracer, slot, &info) < 0)
+        return false;
+    if (info.threads) {
+        life->empty_ns = life->closed_ns = 0;
+        if (!holders->count && !cset_is_new(csets, slot, now_ns))
+            label(csets, slot, true);
+        return is_young(life, now_ns);
+    }
+
+    if (!life->empty_ns)
+        life->empty_ns = boot_ns();
+    if (!life->rechecked && now_ns >= life->empty_ns + LEAVING_NS) {
+        note_emptied(csets, holders, emptied);
+        life->rechecked = true;
+    }
+    if (now_ns < life->empty_ns + EMPTY_NS || (!holders->count && is_young(life, now_ns)))
+        return true;
+    if (!life->closed_ns) {
+        tracer_close_cset(csets->tracer, slot);
+        life->closed_ns = boot_ns();
+    }
+    if (now_ns < life->closed_ns + CLOSED_NS)
+        return true;
+    free_cset(csets, slot);
+    return false;
+}
+
+bool csets_advance(struct csets *csets, uint64_t now_ns, pid_list *emptied)
+{
+    size_t count = 0;
+    LIST_EACH(slot, &csets->pending) {
+        csets->lives[*slot].pending = advance(csets, *slot, now_ns, emptied);
+        if (csets->lives[*slot].pending)
+            csets->pending.items[count++] = *slot;
+    }
+    csets->pending.count = count;
+    return count > 0;
+}
+
+int csets_start(struct csets *csets)
+{
+    struct kept_holders *kept = csets->kept = keep_region("scheduling_csets", sizeof(*kept));
+    if (!kept)
+        return -errno;
+    if (kept->epoch && kept->epoch != tracer_started_ns(csets->tracer))
+        memset(kept, 0, sizeof(*kept));
+    kept->epoch = tracer_started_ns(csets->tracer);
+
+    struct cset_info info;
+    uint32_t slot = kept->freeing;
+    if (slot && tracer_cset(csets->tracer, slot, &info) == 0 &&
+        info.serial == kept->of[slot].serial)
+        free_cset(csets, slot);
+    kept->freeing = 0;
+    return 0;
+}
+
+void csets_ready(struct csets *csets)
+{
+    csets->ready = true;
+    csets->full_generation = containers_generation(csets->model) - 1;
+    csets_refresh(csets, true);
+    LIST_EACH(slot, &csets->pending)
+        label(csets, *slot, true);
+}
+
+void csets_stop(struct csets *csets)
+{
+    for (size_t slot = 0; slot < CONTAINER_SLOTS; slot++)
+        free(csets->of[slot].slots.items);
+    LIST_FREE(&csets->pending);
+    if (csets->kept)
+        munmap(csets->kept, sizeof(*csets->kept));
+    csets->ready = false;
+}
+
+const struct holders *cset_holders(const struct csets *csets, uint32_t slot, uint64_t serial)
+{
+    const struct cset_holders *cset = slot < CSET_SLOTS ? &csets->kept->of[slot] : NULL;
+    return cset && cset->serial && (!serial || serial == cset->serial) ? &cset->holders : NULL;
+}
+
+bool cset_is_new(const struct csets *csets, uint32_t slot, uint64_t now_ns)
+{
+    return now_ns < csets->lives[slot].born_ns + NEW_NS;
+}
+
+static const struct container_csets *csets_of(const struct csets *csets, const struct stats *stats)
+{
+    static const struct container_csets none;
+    return csets->of[stats->slot].serial == stats->serial ? &csets->of[stats->slot] : &none;
+}
+
+void csets_times(struct csets *csets, const struct stats *stats, struct times *times)
+{
+    LIST_EACH(slot, &csets_of(csets, stats)->slots) {
+        unsigned level = level_of(&csets->kept->of[*slot].holders, stats->serial);
+        tracer_cset_times(csets->tracer, *slot, level, times);
+    }
+    for (size_t state = 0; state < STATE_COUNT; state++) {
+        times->state_ns[state] += stats->totals->state_ns[state];
+        if (times->state_ns[state] > INT64_MAX)
+            times->state_ns[state] = 0;
+    }
+}
+
+void csets_waits(struct csets *csets, const struct stats *stats, struct histogram *waits)
+{
+    histogram_add(waits, &stats->totals->waits);
+    LIST_EACH(slot, &csets_of(csets, stats)->slots)
+        tracer_waits(csets->tracer, POOL_CSETS, *slot, waits);
+}
+
+void csets_queue(struct csets *csets, const struct stats *stats, struct queue *queue)
+{
+    LIST_EACH(slot, &csets_of(csets, stats)->slots)
+        tracer_queue(csets->tracer, POOL_CSETS, *slot, queue);
+}
+
+int csets_processes(struct csets *csets, const struct stats *stats, pid_list *process_slots)
+{
+    LIST_EACH(slot, &csets_of(csets, stats)->slots) {
+        int result = tracer_cset_processes(csets->tracer, *slot, process_slots);
+        if (result < 0)
+            return result;
+    }
+    pid_list_sort_unique(process_slots);
+    return 0;
+}
+
+bool csets_hold_threads(struct csets *csets, const struct stats *stats)
+{
+    LIST_EACH(slot, &csets_of(csets, stats)->slots) {
+        struct cset_info info;
+        if (tracer_cset(csets->tracer, *slot, &info) == 0 && info.threads)
+            return true;
+    }
+    return false;
+}
+
+uint64_t csets_first_born_ns(struct csets *csets, const struct stats *stats, uint64_t after_ns)
+{
+    uint64_t first_ns = 0, now_ns = boot_ns();
+    LIST_EACH(slot, &csets_of(csets, stats)->slots) {
+        const struct cset_life *life = &csets->lives[*slot];
+        if (life->born_ns > after_ns && is_young(life, now_ns) &&
+            (!first_ns || life->born_ns < first_ns))
+            first_ns = life->born_ns;
+    }
+    return first_ns;
+}

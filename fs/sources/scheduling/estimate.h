@@ -1,0 +1,26 @@
+/*
+ * The figures that procfs supports, for when there is no tracer. What a thread does between its
+ * last reading and its exit is not seen. All but estimate_prune take the table's lock themselves.
+ */
+#pragma once
+
+#include "fs/sources/scheduling/stats.h"
+
+struct estimates {
+    struct stats_table *table;
+    uint64_t window_ns;
+    struct task_stats *tasks; /* a hash table of those that have been read */
+};
+
+void estimate_fill(struct estimates *estimates, const struct target *target, source_set sources,
+                   struct profile *profile);
+
+/* The recent figures of the profile's processes, or of a task's threads. */
+void estimate_fill_rows(struct estimates *estimates, const struct target *target,
+                        struct profile *profile);
+
+/* Takes the first reading of a container's threads, or with NULL of the node's. */
+void estimate_begin(struct estimates *estimates, const struct container *container);
+
+/* Forgets the tasks that have ended; with `all`, every one. */
+void estimate_prune(struct estimates *estimates, bool all);

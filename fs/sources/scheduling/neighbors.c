@@ -1,0 +1,89 @@
+#include "fs/sources/scheduling/neighbors.h"
+
+#include <string.h>
+
+#define NEIGHBORS_MAX 64
+
+/* When all others together caused less of its waiting than this, nobody is to blame. */
+#define NEGLIGIBLE_PERCENT 5
+
+static uint64_t recent(const struct neighbor_delay *delay)
+{
+    return delay->ns[0] + delay->ns[1];
+}
+
+void neighbors_add(neighbor_delays *list, const struct holders *culprit, uint64_t ns)
+{
+    struct neighbor_delay fresh = {.ns = {ns}}, *least = NULL;
+    if (culprit && culprit->count) {
+        fresh.slot = culprit->slots[0];
+        fresh.serial = culprit->serials[0];
+    }
+    LIST_EACH(known, list) {
+        if (known->serial == fresh.serial) {
+            known->ns[0] += ns;
+            return;
+        }
+        if (!least || recent(known) < recent(least))
+            least = known;
+    }
+    struct neighbor_delay *place = list->count < NEIGHBORS_MAX ? LIST_ADD(list) : least;
+    if (place && recent(place) < ns)
+        *place = fresh;
+}
+
+void neighbors_roll(neighbor_delays *list)
+{
+    size_t count = 0;
+    LIST_EACH(known, list) {
+        if (known->ns[0])
+            list->items[count++] =
+                (struct neighbor_delay){known->slot, known->serial, {0, known->ns[0]}};
+    }
+    list->count = count;
+    if (count == 0)
+        LIST_FREE(list);
+}
+
+/* A container that has restarted has a new serial and its old name. */
+static struct neighbor_row *row_named(neighbor_rows *rows, const char *name)
+{
+    LIST_EACH(row, rows) {
+        if (strcmp(row->name, name) == 0)
+            return row;
+    }
+    struct neighbor_row *row = LIST_ADD(rows);
+    if (row)
+        TEXT_COPY(row->name, name);
+    return row;
+}
+
+static int most_first(const void *left, const void *right)
+{
+    const struct neighbor_row *a = left, *b = right;
+    return (a->delay_ms < b->delay_ms) - (a->delay_ms > b->delay_ms) ?: strcmp(a->name, b->name);
+}
+
+void neighbors_show(const struct stats_table *table, const neighbor_delays *list,
+                    const uint64_t recent_ns[STATE_COUNT], struct profile *profile)
+{
+    uint64_t blamed = 0;
+    LIST_EACH(known, list)
+        blamed += recent(known);
+    uint64_t waited =
+        recent_ns[STATE_QUEUE_SELF] + recent_ns[STATE_QUEUE_OTHER] + recent_ns[STATE_THROTTLED];
+    profile->measured[TABLE_NEIGHBORS] = true;
+    if (blamed * 100 <= waited * NEGLIGIBLE_PERCENT)
+        return;
+
+    LIST_EACH(known, list) {
+        const char *name =
+            known->serial ? stats_name(table, known->slot, known->serial) : HOST_NEIGHBOR;
+        struct neighbor_row *row = row_named(&profile->neighbors, name ?: HIDDEN_NAME);
+        if (!row)
+            continue;
+        row->delay_ms += (double)recent(known) / (double)NS_PER_MS;
+        row->percent += 100.0 * (double)recent(known) / (double)blamed;
+    }
+    LIST_SORT(&profile->neighbors, most_first);
+}

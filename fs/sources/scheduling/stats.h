@@ -1,0 +1,86 @@
+/* The scheduling statistics that are remembered for each container, for the node and for tasks. */
+#pragma once
+
+#include "fs/sources/scheduling/window.h"
+#include "profilefs/model/module.h"
+#include "profilefs/probes/schedstat.h"
+
+/* With the tracer, the totals of cgroup sets that have been freed; without it, all totals. */
+struct totals {
+    uint64_t serial;                /* its container's */
+    uint64_t shown_ns[STATE_COUNT]; /* the highest that a reader has seen */
+    uint64_t state_ns[STATE_COUNT];
+    uint64_t last_cset;  /* the serial of the latest that was added, so that none is added twice */
+    uint64_t sampled_ns; /* without the tracer: when its threads were last read */
+    uint64_t throttled_base_ns;
+    struct histogram waits;
+};
+
+/* Time spent waiting for a CPU behind one container. */
+struct neighbor_delay {
+    uint32_t slot;
+    uint64_t serial; /* 0 for the host */
+    uint64_t ns[2];  /* in the latest window, and in the one before */
+};
+typedef LIST_OF(struct neighbor_delay) neighbor_delays;
+typedef LIST_OF(struct schedstat) schedstats;
+
+struct stats {
+    enum subject_kind kind;
+    uint32_t slot; /* a container's, or a process's in the tracer */
+    uint64_t serial;
+    uint64_t listed_ns;
+    char *name;
+    struct totals *totals;          /* NULL for a traced process, */
+    uint64_t shown_ns[STATE_COUNT]; /* which has this of its own */
+    struct window window;
+    neighbor_delays neighbors;
+    schedstats threads; /* without the tracer: the latest reading, by rising ID */
+};
+
+/* Frees what it holds, but not itself. */
+void stats_clear(struct stats *stats);
+
+/* Frees one that was allocated, if any, and leaves NULL. */
+void stats_free(struct stats **stats);
+
+/* The name of a container that has been removed, but may still be someone's recent neighbour. */
+struct old_name {
+    uint64_t serial;
+    unsigned windows;
+    char *name;
+};
+
+/* The statistics of the containers and the node. Their totals outlive the worker. */
+struct stats_table {
+    pthread_mutex_t lock; /* guards the tracer too, and all of this folder but struct exits */
+    struct kept_totals *kept;
+    uint64_t since_ns;  /* when the totals began */
+    uint64_t opened_ns; /* when this worker took them over */
+    bool inherited;     /* an earlier worker has added to them */
+    struct stats *of[CONTAINER_SLOTS + 1];
+    uint32_t slots_used;
+    LIST_OF(struct old_name) old_names;
+};
+
+/* `epoch` is when the tracer started, or 0. Totals from another epoch are not inherited. */
+int stats_start(struct stats_table *table, uint64_t epoch);
+void stats_stop(struct stats_table *table);
+
+void stats_add(struct stats_table *table, const struct container *container);
+void stats_rename(struct stats_table *table, const struct container *container);
+void stats_remove(struct stats_table *table, const struct container *container);
+
+/* Each gives NULL for none. A NULL container stands for the node. */
+struct stats *stats_of(const struct stats_table *table, const struct container *container);
+struct stats *stats_at(const struct stats_table *table, uint32_t slot, uint64_t serial);
+
+/* A container's name, for as long as it can appear in a recent figure. */
+const char *stats_name(const struct stats_table *table, uint32_t slot, uint64_t serial);
+void stats_age_old_names(struct stats_table *table);
+
+/* Unlike stats_at, it also finds a container that a new worker has yet to add again. */
+struct totals *totals_at(const struct stats_table *table, uint32_t slot, uint64_t serial);
+
+/* Replaces a container's totals, whole or not at all even if the worker is killed. */
+void totals_commit(struct stats_table *table, uint32_t slot, const struct totals *changed);

@@ -1,0 +1,35 @@
+/* The figures of containers, tasks and the node, from the tracer. */
+#pragma once
+
+#include "fs/sources/scheduling/cgroup_sets.h"
+
+/* A thread's CPU time when the last two windows began. */
+struct thread_window {
+    uint64_t born_ns;
+    struct cpu_reading {
+        uint64_t at_ns, running_ns;
+    } older, newer;
+};
+
+struct traced {
+    struct tracer *tracer;
+    struct stats_table *table;
+    struct csets csets;
+    struct stats *processes[PROCESS_SLOTS];
+    struct thread_window threads[THREAD_SLOTS];
+    uint64_t collected_ns, collect_due_ns;
+};
+
+/* These three take the table's lock. False if the tracer has had no room for the subject. */
+bool traced_fill(struct traced *traced, const struct target *target, source_set sources,
+                 struct profile *profile);
+
+/* The recent figures of the profile's processes, or of a task's threads. */
+void traced_fill_rows(struct traced *traced, const struct target *target, struct profile *profile);
+
+/* Ends a window; with `resuming`, it begins a new worker's first one instead. */
+void traced_roll(struct traced *traced, bool resuming);
+
+/* These two need the lock. Adds the tracer's blame and ended polls to their subjects' stats. */
+void traced_collect(struct traced *traced);
+void traced_stop(struct traced *traced);

@@ -1,0 +1,28 @@
+/* INI text as people save and paste it: any line ending, byte order marks, no-break spaces. */
+#pragma once
+
+#include "profilefs/base/scan.h"
+
+#define NO_BREAK_SPACE "\xC2\xA0"
+
+struct ini_entry {
+    const char *section, *key;
+    char *value;      /* the rest of its line, less the blanks at both ends */
+    int line;         /* the one that an error names */
+    int section_line; /* 0 before any section */
+};
+
+struct ini_syntax {
+    bool continues;       /* a backslash at the end of a line joins the next to it */
+    const char *expected; /* the error for a line that makes no sense */
+    int (*visit)(struct ini_entry *entry, void *context, struct error *error);
+};
+
+/* Stops at the first error, which reads "NAME:LINE: cause". No line is quoted: it may be secret. */
+int ini_read(const struct ini_syntax *syntax, const char *name, struct slice text, void *context,
+             struct error *error);
+
+char *ini_trim(char *text);
+
+/* 1 for yes, true, on or 1, in any letter case; 0 for their opposites; else -EINVAL. */
+int ini_flag(const char *word);

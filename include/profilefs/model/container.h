@@ -1,0 +1,79 @@
+/* The listed containers, as modules see them: by copy, so with no locks to hold. */
+#pragma once
+
+#include "profilefs/model/model.h"
+#include "profilefs/probes/cgroup.h"
+#include "profilefs/probes/runtimes.h"
+
+#define CONTAINER_SLOTS 16384
+#define NODE_SLOT CONTAINER_SLOTS /* for a module that keeps the node beside the containers */
+#define NODE_SERIAL 1
+#define NO_SLOT UINT32_MAX
+
+/* One cgroup path, from when it is listed until it is removed. A new worker sees the same. */
+struct container {
+    uint32_t slot;        /* below CONTAINER_SLOTS, and reused; modules index their state by it */
+    uint32_t parent_slot; /* the listed container that it lies in, or NO_SLOT */
+    uint64_t serial;      /* 1 to 2^62; never reused while the mount lasts, upgrades included */
+    uint64_t instance;    /* with the boot ID, tells this cgroup from others at its path */
+
+    char name[NAME_SIZE]; /* changes if its runtime names it late, or a stronger claim comes */
+    char id[RUNTIME_ID_SIZE];
+    char job[NAME_SIZE];
+    enum runtime runtime;
+    uid_t owner;        /* the first user but root to own a cgroup on its path, or 0 */
+    bool named_by_root; /* root alone could have made its cgroup and given it its name */
+    bool batch;
+    bool running;       /* it holds a process */
+    bool found_running; /* this run began before the mount did */
+
+    uint64_t since_ns;    /* when its traced totals began, on the boot clock */
+    uint64_t started_ns;  /* when its latest run began */
+    uint64_t ended_ns;    /* when that run ended, or 0 */
+    uint64_t recorded_ns; /* its runtime's own record of that start, or 0 */
+    uint64_t shown_ns;    /* the uptime that a reader may have seen before that record came */
+    struct cgroup cgroup; /* last, as the registry cuts off the unused room for its path */
+};
+
+const struct hierarchies *model_hierarchies(struct model *model);
+
+static inline double age_ms(uint64_t start_ns, uint64_t at_ns)
+{
+    uint64_t whole_ms = at_ns > start_ns ? (at_ns - start_ns) / NS_PER_MS : 0;
+    return (double)whole_ms;
+}
+
+/* The age of its latest run at a time on the boot clock. */
+double container_uptime_ms(const struct container *container, uint64_t at_ns);
+
+/* Each gives -ENOENT for none. */
+int container_by_slot(struct model *model, uint32_t slot, struct container *container);
+int container_by_name(struct model *model, const char *name, struct container *container);
+
+/* Gives -ESTALE instead if the mark is from before an upgrade. */
+int container_by_mark(struct model *model, const struct container_mark *mark,
+                      struct container *container);
+
+/* The first listed container at or after `slot`. */
+int container_next(struct model *model, uint32_t slot, struct container *container);
+
+#define CONTAINER_DEPTH_MAX 16
+
+/* The listed containers that hold a thread; the first is the one that it belongs to. */
+struct holders {
+    unsigned count;
+    uint32_t slots[CONTAINER_DEPTH_MAX];
+    uint64_t serials[CONTAINER_DEPTH_MAX];
+};
+
+/*
+ * `ids[i]` is a cgroup's ID (its directory's inode) in hierarchy i, or 0. Cgroups that were
+ * removed in the last few seconds still count towards their ancestors. An ID that is outside
+ * --cgroup-root, or too new, adds none. The answer stands until containers_generation changes.
+ */
+void containers_holding(struct model *model, const uint64_t ids[HIERARCHY_MAX],
+                        struct holders *holders);
+uint64_t containers_generation(struct model *model);
+
+/* Says that a container may have lost its last process, which cgroup v1 does not announce. */
+void container_recheck(struct model *model, uint32_t slot);

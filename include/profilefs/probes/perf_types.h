@@ -1,0 +1,18 @@
+/* What perf counters are opened for, and within which limits. */
+#pragma once
+
+#include "profilefs/probes/cgroup.h"
+
+/* The node, unless it has a cgroup or a PID. */
+struct perf_subject {
+    uint64_t key; /* with `pid`, never the same for two subjects */
+    const struct cgroup *cgroup;
+    pid_t pid;
+};
+
+/* What the machine allows. */
+struct perf_support {
+    unsigned events; /* a bit for each that can be counted */
+    bool has_pmu, user_only, whole_cpus;
+    size_t budget; /* of descriptors */
+};

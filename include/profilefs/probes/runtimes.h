@@ -1,0 +1,73 @@
+/* Recognises the cgroups of container runtimes, and reads names from the runtimes' files. */
+#pragma once
+
+#include "profilefs/base/settings.h"
+#include "profilefs/schema/subject.h"
+
+#define RUNTIME_ID_SIZE 65
+#define SHORT_ID_LENGTH 12
+#define RUN_CGROUP_PREFIX "profilefs-run-"
+#define RAW_NAME_SIZE 1024
+
+enum runtime {
+    RUNTIME_NONE, /* a plain cgroup */
+    RUNTIME_DOCKER,
+    RUNTIME_PODMAN,
+    RUNTIME_KUBERNETES,
+    RUNTIME_LXC,
+    RUNTIME_NSPAWN,
+    RUNTIME_LIBVIRT,
+    RUNTIME_SYSTEMD,
+    RUNTIME_NOMAD,
+    RUNTIME_MESOS,
+    RUNTIME_SLURM,
+    RUNTIME_PROFILEFS_RUN,
+    RUNTIME_HELPER, /* a runtime's own, such as conmon's: never listed, nor is anything in it */
+};
+
+/* As `info` shows it: "docker", or "cgroup" for RUNTIME_NONE. */
+const char *runtime_name(enum runtime runtime);
+
+/* False for what runs on the host: plain cgroups, services, Slurm jobs and profilefs-run. */
+bool runtime_confines(enum runtime runtime);
+
+/* Names are raw bytes: not escaped, shortened or given an @UID. */
+struct runtime_identity {
+    enum runtime runtime;
+    char id[RUNTIME_ID_SIZE]; /* or "" */
+    char name[RAW_NAME_SIZE]; /* the ID's first 12 characters until a name is known */
+    char job[RAW_NAME_SIZE];  /* "JOBID", "label-VALUE", "PROJECT@NODE" or "" */
+    bool batch;
+    bool wrapper;        /* a runtime's unit that holds a container but is not one */
+    bool needs_metadata; /* runtime_describe has more to say */
+    bool root_metadata;  /* root alone could have written all of this */
+    double started;      /* the runtime's record of its latest start, in seconds since 1970, or 0 */
+};
+
+/* Judges the last part of a full cgroup path, by the path alone. `runtime` is the verdict. */
+void runtime_recognise(const char *path, struct runtime_identity *identity);
+
+/* Changes when a file's content does. */
+struct file_stamp {
+    uint64_t device, inode, size, changed_ns;
+};
+
+/* Podman's lists of containers, each parsed once. For one thread at a time; all zeroes is empty. */
+struct podman_cache {
+    struct podman_list {
+        char *path;
+        uid_t owner;
+        struct file_stamp stamp;
+        struct buffer index;
+    } lists[8];
+    size_t replaced;
+};
+void podman_cache_free(struct podman_cache *cache);
+
+/*
+ * Adds what the runtime's files say. `owner` controls the cgroup: only that user's metadata is
+ * read, and with that user's rights. `member` is a process in it, or 0. -EAGAIN if nothing is
+ * recorded yet. Root's files are read at once; a user's may block for up to a second.
+ */
+int runtime_describe(const struct settings *settings, struct podman_cache *cache, uid_t owner,
+                     pid_t member, struct runtime_identity *identity);

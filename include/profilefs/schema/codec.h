@@ -1,0 +1,48 @@
+/*
+ * Profiles as JSON, for the store and for cluster messages. This is not profile.json: it keeps
+ * all that is needed to merge a profile or to render it again.
+ *
+ *   {"figures": {"memory_stat.limit_bytes": "max", "uptime": 5}, "texts": {"info.name": "web"},
+ *    "waits": {"recent": HISTOGRAM, "total": HISTOGRAM},
+ *    "blocked": {"window_ms": 1000, "recent_ms": {"disk": 2}, "total_ms": {"disk": 7}},
+ *    "neighbors": {"columns": ["delay_ms", "percent", "name"], "rows": [[3, 100, "db"]]}, ...}
+ *   HISTOGRAM: {"sum_ns": 900, "coarse": false, "buckets": [BUCKET, COUNT, BUCKET, COUNT, ...]}
+ *
+ * What is unmeasured is left out, or null in a row. Each byte of text is one code point below 256.
+ * Decoding trusts nothing: unknown names are ignored, a value of the wrong type or size is
+ * unmeasured, long text and tables are cut, and names are made fit to be file names.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "profilefs/schema/profile.h"
+
+#define CODEC_BYTES_MAX (1U << 20)
+
+/* A new reference, or NULL without memory. */
+json_t *profile_to_json(const struct profile *profile);
+
+/*
+ * Adds to a profile fresh from profile_init, whose kind is the caller's to choose, and which is to
+ * be freed whatever the result. -EBADMSG if `json` is not an object.
+ */
+int profile_from_json(const json_t *json, struct profile *profile);
+
+/* The same as compact text. Both give -EMSGSIZE past CODEC_BYTES_MAX. */
+int profile_encode(const struct profile *profile, struct buffer *text);
+int profile_decode(const void *bytes, size_t length, struct profile *profile);
+
+/* The pieces, for messages that hold more than a profile. Those that take JSON accept NULL. */
+int codec_dump(const json_t *json, struct buffer *text);
+int codec_parse(const void *bytes, size_t length, json_t **object);
+
+json_t *codec_from_number(double number);   /* null if unmeasured, "max" for no limit */
+double codec_to_number(const json_t *json); /* finite and within int64_t, else UNMEASURED */
+
+json_t *codec_from_text(const char *text);
+void codec_to_text(const json_t *json, char *text, size_t size); /* "" if it is no string */
+void codec_to_name(const json_t *json, char *name, size_t size); /* '?' for unfit bytes */
+
+json_t *histogram_to_json(const struct histogram *histogram);
+int histogram_from_json(const json_t *json, struct histogram *histogram); /* -EBADMSG */

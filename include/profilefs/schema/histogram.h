@@ -1,0 +1,20 @@
+/* Distributions of durations. They merge exactly, so quantiles are never averaged. */
+#pragma once
+
+#include "profilefs/base/support.h"
+#include "profilefs/schema/histogram_bucket.h"
+
+/* All zeroes is empty. */
+struct histogram {
+    uint64_t counts[HISTOGRAM_BUCKETS];
+    uint64_t sum_ns;
+    bool coarse; /* only even buckets are used, and each covers the odd one before it too */
+};
+
+void histogram_add(struct histogram *sum, const struct histogram *other);
+
+uint64_t histogram_count(const struct histogram *histogram);
+double histogram_upper_ns(unsigned bucket);
+
+/* The nearest-rank quantile (0 to 1), within 4.4%, or 8.7% if coarse. NAN if empty. */
+double histogram_quantile_ns(const struct histogram *histogram, double quantile);

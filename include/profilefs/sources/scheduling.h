@@ -1,0 +1,28 @@
+/* What the scheduling module offers to other modules. Without BPF, each gives -ENOTSUP. */
+#pragma once
+
+#include "profilefs/model/module.h"
+
+extern const struct module scheduling_module;
+
+/* Appends the processes that run in a container now. */
+int scheduling_live_processes(struct model *model, const struct container *container,
+                              process_records *processes);
+
+/* Announces every CHANGE_PROCESS_ENDED that is due before it returns. Not from within one. */
+int scheduling_flush(struct model *model);
+
+/*
+ * Where one thread's time has gone so far, its wait in progress included. For a thread that has
+ * been tagged, it goes on answering for a while after the thread's exit.
+ */
+int scheduling_thread_times(struct model *model, pid_t thread, uint64_t state_ns[STATE_COUNT]);
+
+/*
+ * Processes that the thread starts from now on carry `tag`, and pass it on; its own keeps the one
+ * that it was born with. 0 is no tag. `previous` (optional) gets the tag that this replaces.
+ */
+int scheduling_tag_thread(struct model *model, pid_t thread, uint64_t tag, uint64_t *previous);
+
+/* Appends the running processes that carry a tag. */
+int scheduling_tagged_processes(struct model *model, process_records *processes);

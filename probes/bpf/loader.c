@@ -1,0 +1,213 @@
+#include "probes/bpf/loader.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KEPT_FORMAT "bpf.%s.%s" /* the object, and its map or program */
+
+struct kept_name {
+    char text[KEEP_NAME_SIZE];
+};
+
+static struct kept_name kept_name(const char *object, const char *part)
+{
+    struct kept_name kept;
+    snprintf(kept.text, sizeof(kept.text), KEPT_FORMAT, object, part);
+    return kept;
+}
+
+static int duplicate(int fd)
+{
+    if (fd < 0)
+        return fd;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 ? -errno : copy;
+}
+
+/* The verifier's log runs to pages; its last lines say what was wrong. */
+PRINTF_LIKE(2, 0)
+static int log_warning(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    CLEANUP(free_pointer) char *text = NULL;
+    int length = level == LIBBPF_WARN ? vasprintf(&text, format, arguments) : -1;
+    if (length < 0)
+        text = NULL;
+    else if (strstr(text, "PROG LOAD LOG"))
+        log_line("BPF: %s", text + (length > 400 ? length - 400 : 0));
+    return 0;
+}
+
+static int explain(struct error *error, int code, const char *step)
+{
+    if (code == -EPERM)
+        return error_set(error, code, "not permitted (it needs CAP_BPF and CAP_PERFMON)");
+    if (access("/sys/kernel/btf/vmlinux", F_OK) < 0)
+        return error_set(error, code, "the kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
+    return error_set(error, code, "cannot %s: %s", step, strerror(-code));
+}
+
+static int add_part(struct loaded_object *loaded, const char *object, const char *name, bool is_map)
+{
+    if (snprintf(NULL, 0, KEPT_FORMAT, object, name) >= KEEP_NAME_SIZE)
+        return -ENAMETOOLONG;
+    struct object_part *part = LIST_ADD(&loaded->parts);
+    if (!part)
+        return -ENOMEM;
+    *part = (struct object_part){.is_map = is_map, .fd = -1};
+    TEXT_COPY(part->name, name);
+    return 0;
+}
+
+static int list_parts(struct loaded_object *loaded, const struct object_spec *spec,
+                      struct bpf_object *object)
+{
+    int result = spec->prepare ? spec->prepare(object, spec->context) : 0;
+    for (struct bpf_map *map = NULL; result == 0 && (map = bpf_object__next_map(object, map));) {
+        if (bpf_map__autocreate(map))
+            result = add_part(loaded, spec->name, bpf_map__name(map), true);
+    }
+    for (struct bpf_program *program = NULL;
+         result == 0 && (program = bpf_object__next_program(object, program));) {
+        if (bpf_program__autoload(program))
+            result = add_part(loaded, spec->name, bpf_program__name(program), false);
+    }
+    return result;
+}
+
+/* All or none: a worker may have been killed while it was keeping or discarding them. */
+static bool inherit(struct loaded_object *loaded, const char *object)
+{
+    bool complete = true;
+    LIST_EACH(part, &loaded->parts) {
+        part->fd = duplicate(keep_get(kept_name(object, part->name).text));
+        complete &= part->fd >= 0;
+    }
+    if (!complete) {
+        LIST_EACH(part, &loaded->parts)
+            close_fd(&part->fd);
+    }
+    return complete;
+}
+
+static int load(struct loaded_object *loaded, struct bpf_object *object)
+{
+    int result = bpf_object__load(object);
+    LIST_EACH(part, &loaded->parts) {
+        if (result >= 0 && part->is_map)
+            result = part->fd = duplicate(bpf_object__find_map_fd_by_name(object, part->name));
+    }
+    return result;
+}
+
+static int attach(const struct bpf_program *program)
+{
+    struct bpf_link *link = bpf_program__attach(program);
+    if (!link)
+        return errno == EOPNOTSUPP && !strchr(bpf_program__section_name(program), '/')
+                   ? duplicate(bpf_program__fd(program))
+                   : -errno;
+    int fd = bpf_link__fd(link);
+    bpf_link__disconnect(link); /* leaves `fd` open */
+    bpf_link__destroy(link);
+    return fd;
+}
+
+static int install(struct loaded_object *loaded, const struct object_spec *spec,
+                   struct bpf_object *object, struct error *error)
+{
+    char step[128];
+    loader_discard(spec->name);
+    snprintf(step, sizeof(step), "load the programs (they need %s)", spec->needs);
+    int result = load(loaded, object);
+    if (result < 0)
+        return explain(error, result, step);
+    if (spec->configure && (result = spec->configure(loaded, spec->context)) < 0)
+        return explain(error, result, "fill the maps");
+
+    snprintf(step, sizeof(step), "attach to %s", spec->events);
+    LIST_EACH(part, &loaded->parts) {
+        if (!part->is_map)
+            part->fd = attach(bpf_object__find_program_by_name(object, part->name));
+        if (part->fd < 0)
+            return explain(error, part->fd, step);
+    }
+    LIST_EACH(part, &loaded->parts) {
+        if ((result = keep_put(kept_name(spec->name, part->name).text, part->fd)) < 0)
+            return explain(error, result, "keep the maps");
+    }
+    return 0;
+}
+
+int loader_open(struct loaded_object *loaded, const struct object_spec *spec, struct error *error)
+{
+    *loaded = (struct loaded_object){0};
+    libbpf_set_print(log_warning);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = spec->name);
+    struct bpf_object *object = bpf_object__open_mem(spec->bytes, spec->size, &options);
+    int result = object ? list_parts(loaded, spec, object) : -errno;
+    if (result < 0)
+        explain(error, result, "open the programs");
+    else if (!inherit(loaded, spec->name))
+        result = install(loaded, spec, object, error);
+    bpf_object__close(object);
+    if (result < 0) {
+        loader_close(loaded);
+        loader_discard(spec->name);
+    }
+    return result;
+}
+
+void loader_close(struct loaded_object *loaded)
+{
+    LIST_EACH(part, &loaded->parts)
+        close_fd(&part->fd);
+    LIST_FREE(&loaded->parts);
+}
+
+struct prefix_search {
+    struct kept_name prefix, found;
+};
+
+static void match_prefix(const char *name, int fd, void *context)
+{
+    (void)fd;
+    struct prefix_search *search = context;
+    if (strncmp(name, search->prefix.text, strlen(search->prefix.text)) == 0)
+        TEXT_COPY(search->found.text, name);
+}
+
+void loader_discard(const char *name)
+{
+    for (;;) {
+        struct prefix_search search = {.prefix = kept_name(name, "")};
+        keep_each(match_prefix, &search);
+        if (!*search.found.text)
+            return;
+        keep_drop(search.found.text);
+    }
+}
+
+int loader_fd(const struct loaded_object *loaded, const char *name)
+{
+    LIST_EACH(part, &loaded->parts) {
+        if (strcmp(part->name, name) == 0)
+            return part->fd;
+    }
+    return -ENOENT;
+}
+
+uint64_t loader_map_bytes(const struct loaded_object *loaded)
+{
+    uint64_t bytes = 0;
+    LIST_EACH(part, &loaded->parts) {
+        char path[64];
+        snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", part->fd);
+        CLEANUP(buffer_free) struct buffer text = {0};
+        if (!part->is_map || buffer_read_file(&text, AT_FDCWD, path, 4096) < 0)
+            continue;
+        const char *line = strstr(text.data, "memlock:");
+        bytes += line ? strtoull(line + strlen("memlock:"), NULL, 10) : 0;
+    }
+    return bytes;
+}

@@ -1,0 +1,53 @@
+/*
+ * Loads a BPF object and keeps it running from one worker to the next. Objects are independent:
+ * nothing that happens to one touches another.
+ */
+#pragma once
+
+#include <bpf/libbpf.h>
+
+#include "profilefs/base/keep.h"
+#include "profilefs/base/support.h"
+
+struct object_part {
+    char name[KEEP_NAME_SIZE];
+    bool is_map;
+    int fd;
+};
+
+struct loaded_object {
+    LIST_OF(struct object_part) parts; /* its maps and programs */
+};
+
+struct object_spec {
+    const char *name; /* without a dot */
+    const void *bytes;
+    size_t size;
+    const char *needs, *events; /* for errors: the kernel that it needs, and what it attaches to */
+
+    /* Optional. Sizes maps and chooses programs, before it is loaded or inherited. */
+    int (*prepare)(struct bpf_object *object, void *context);
+
+    /* Optional. Fills new maps, before any program runs. */
+    int (*configure)(const struct loaded_object *loaded, void *context);
+    void *context;
+};
+
+/*
+ * Inherits the object if an earlier worker kept all of it, else loads and attaches it. On failure
+ * nothing of it remains, and `error` has the reason for its source's line in `status`.
+ */
+int loader_open(struct loaded_object *loaded, const struct object_spec *spec, struct error *error);
+
+/* The programs run on for the next worker, until loader_discard. */
+void loader_close(struct loaded_object *loaded);
+void loader_discard(const char *name);
+
+/*
+ * The descriptor of a map, or of a program's link, or -ENOENT. A program whose section names no
+ * event has no link: this gives the program itself, for the caller to run or attach.
+ */
+int loader_fd(const struct loaded_object *loaded, const char *name);
+
+/* The kernel memory that its maps take. */
+uint64_t loader_map_bytes(const struct loaded_object *loaded);

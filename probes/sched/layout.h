@@ -1,0 +1,160 @@
+/*
+ * The memory that the BPF programs share with the daemon. Threads, processes and cgroup sets lie
+ * in arrays that the daemon maps. Slot 0 of each is a scratch record that stands for "none".
+ */
+#pragma once
+
+#include "profilefs/probes/tracer_types.h"
+#include "profilefs/schema/histogram_bucket.h"
+
+#define BLAME_ENTRIES 16384
+#define THREAD_HINTS 65536 /* a power of two */
+
+#define TRACED_HIERARCHIES 16
+#define TURNS 64 /* a power of two */
+#define SYSCALL_NUMBERS 512
+#define SHORT_WAITS 4096
+#define SHORT_WAIT_NS 8
+#define WATCHED_WORDS 4
+
+/* What a thread that blocks in a system call is waiting for. */
+enum call_kind {
+    CALL_OTHER,
+    CALL_DESCRIPTOR, /* depends on the descriptor in the first argument */
+    CALL_SENDFILE,   /* and in the second */
+    CALL_SPLICE,     /* and in the third */
+    CALL_PATH,
+    CALL_DISK,
+    CALL_NETWORK,
+    CALL_LOCK,
+    CALL_FCNTL,
+    CALL_FUTEX,
+    CALL_CHILD,
+    CALL_CLONE,
+    CALL_SLEEP,
+    CALL_SUSPEND,
+    CALL_POLL,
+    CALL_SELECT,
+    CALL_EPOLL,
+    CALL_AIO,
+};
+
+/* What is known of the end of a `polling` wait. */
+enum wakeup_kind {
+    WAKEUP_PLAIN,
+    WAKEUP_TIMER,
+    WAKEUP_UNSEEN, /* so a timer would have gone unseen too */
+};
+
+/*
+ * A mark says which state a thread is in and since when. Whoever replaces it owns the time between
+ * the two marks and adds that to `state_ns`, so no writer ever waits for another. A reading is
+ * consistent when the states add up to the time from `born_ns` to the mark.
+ */
+#define MARK(ns, state) ((u64)(ns) << 4 | (state))
+#define MARK_NS(mark) ((mark) >> 4)
+#define MARK_STATE(mark) ((u32)((mark)&15))
+
+/* In a mark: runnable. Which of the three kinds of queueing it was is decided afterwards. */
+#define STATE_WAITING STATE_QUEUE_OTHER
+
+struct traced_thread {
+    u64 mark; /* 0 in a free slot */
+    u64 born_ns;
+    u64 queued_ns;    /* when its wait for a CPU began */
+    u64 throttled_ns; /* its group's throttling clock at the mark */
+    u64 delayed_ns;   /* the kernel's run_delay + 1 when it last blocked, or 0 */
+    u32 cset;
+    u32 process;
+    u32 tid;
+    u32 unblamed_ns; /* waiting that has yet to reach BLAME_QUANTUM_NS */
+    u16 cpu;
+    u8 call;        /* the call_kind of a `polling` wait */
+    u8 wakeup;      /* and its wakeup_kind */
+    u8 polled_call; /* the call_kind of the last one that ended */
+    u8 polled_as;   /* and the state that it joined */
+    u8 tagged;      /* its times go to the `exited_threads` map when it exits */
+    u8 arrivals;    /* the kernel's count of its turns on a CPU, when it last left one */
+    u64 state_ns[STATE_COUNT];
+    u64 task;
+    u64 tag;
+    u64 watched[WATCHED_WORDS]; /* a bit for each low descriptor that it polls */
+    int descriptor;             /* an epoll descriptor, or a polled one beyond `watched` */
+    u32 stalled_at;             /* when it last waited for a page of its working set */
+};
+
+/* What processes and cgroup sets both have. Counts that wrap go on in the `carries` map. */
+struct counters {
+    u64 serial; /* 0 in a free slot */
+    u64 born_ns;
+    u32 threads;
+    u32 carried;
+    u64 waited_ns;
+    u64 left_ns[STATE_COUNT]; /* the times of the threads that have left it */
+};
+#define CARRY_KEY(serial, index) ((serial)*HISTOGRAM_BUCKETS + (index))
+
+struct traced_process {
+    struct counters counters;
+    struct process_identity identity;
+    u64 busiest_ns;  /* the most that a thread which has left it had run */
+    u64 requeued_ns; /* the queue_other of waits that began as throttled */
+    u32 waits[HISTOGRAM_BUCKETS / 2];
+};
+
+/* The threads that are in the same cgroup in every hierarchy. */
+struct traced_cset {
+    struct counters counters;
+    u64 brought_ns[STATE_COUNT]; /* the times that threads had when they moved in */
+    u64 key;
+    u64 cgroups[TRACED_HIERARCHIES];
+
+    /* Written by the daemon: the containers that it lies in, outermost first. */
+    u16 containers[NESTING_MAX];
+    u32 depth;
+    u32 outside; /* known to lie in none */
+
+    /* [i]: the part of queue_other spent behind threads that share only the outer i + 1. */
+    u64 behind_sibling_ns[NESTING_MAX];
+    u32 waits[HISTOGRAM_BUCKETS];
+};
+
+/* An interval in which one cgroup set held a CPU; outside containers, one process. */
+#define IDLE_CSET 0xffffffffU
+struct turn {
+    u64 start_ns;
+    u32 cset, process;
+};
+
+struct traced_cpu {
+    s64 waiting; /* waits begun here less waits ended here */
+    u64 waited_ns;
+    u64 latest_turn;
+    u64 compared_at;  /* the run queue's clock when it was last compared with the boot clock */
+    u64 clock_lag_ns; /* how far behind it was */
+    u64 padding[3];
+    struct turn turns[TURNS];
+    u64 waits[HISTOGRAM_BUCKETS];
+};
+
+struct control {
+    /* Written by the daemon. */
+    u8 calls[SYSCALL_NUMBERS];
+    u8 short_buckets[SHORT_WAITS]; /* the bucket of a wait of so many SHORT_WAIT_NS */
+    int hierarchy_ids[TRACED_HIERARCHIES];
+    u32 hierarchies;
+    u32 adopted; /* the threads that are older than the programs are traced too */
+    u64 window_start_ns;
+    u64 started_ns;
+
+    u64 used[POOL_COUNT]; /* the highest slot ever taken */
+    u64 serial;
+    u64 drops[DROP_COUNT];
+    u64 late_events;
+    s64 waiting; /* waits begun or ended away from a CPU's own count */
+    u64 blamed;  /* not 0 if the `blame` map may hold something */
+    u64 left_ns[STATE_COUNT];
+
+    /* A bit for each slot whose owner or membership has changed; the daemon clears them. */
+    u64 changed[POOL_COUNT][THREAD_SLOTS / 64];
+};
