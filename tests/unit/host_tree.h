@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <pwd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -46,19 +47,10 @@ PRINTF_LIKE(2, 3) static char *host_path(char path[PATH_MAX], const char *format
     return path;
 }
 
-static void make_parents(char *path)
-{
-    for (char *slash = path + strlen(host.root); (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0755);
-        *slash = '/';
-    }
-}
-
 /* In place, as inotify must see it, and never empty on the way. */
 static void write_text(char *path, const char *text)
 {
-    make_parents(path);
+    assert_int_equal(make_directories(dirname(strdupa(path)), 0755), 0);
     CLEANUP(close_fd) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     assert_int_equal(write(fd, text, strlen(text)), strlen(text));
     assert_int_equal(ftruncate(fd, (off_t)strlen(text)), 0);
@@ -151,7 +143,7 @@ static void mount_hierarchies(const char *layout)
     }
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
         if (sscanf(line, "%*s %*s %*s %*s %255s", mount) == 1)
-            make_parents(host_path(path, "%s/", mount));
+            assert_int_equal(make_directories(host_path(path, "%s", mount), 0755), 0);
     }
     assert_int_equal(hierarchies_open(&host.hierarchies, &(struct error){0}), 0);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <limits.h>
 #include <sqlite3.h>
 #include <sys/stat.h>
@@ -109,11 +110,7 @@ static void put_file(const char *name, const char *text)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s%s", root, name);
-    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0755);
-        *slash = '/';
-    }
+    assert_int_equal(make_directories(dirname(strdupa(path)), 0755), 0);
     CLEANUP(close_fd) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     assert_int_equal(write(fd, text, strlen(text)), strlen(text));
 }
