@@ -1,6 +1,8 @@
 /* The BPF programs in the running kernel, at the edges that no workload reaches in a test's time.
  */
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -340,6 +342,57 @@ static void a_missed_timeout_is_not_blamed_on_a_silent_pipe(void **unused)
     close(ends[1]);
 }
 
+/*
+ * The state that a poll joins when it ends with no input and no timer seen, after one that timed
+ * out. Room to write looks like that. Waker and sleeper share a CPU, so no event is withheld.
+ */
+static uint32_t state_of_causeless_poll(bool moved_unseen)
+{
+    cpu_set_t allowed, one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+    assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+    int ends[2];
+    char page[PIPE_BUF] = {0};
+    assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+    while (write(ends[1], page, sizeof(page)) > 0)
+        continue;
+
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        poll(&(struct pollfd){ends[1], POLLOUT, 0}, 1, -1);
+        pause();
+        _exit(0);
+    }
+    while (state_of(child) != STATE_POLLING)
+        usleep(1000);
+    struct traced_thread *thread = record_of(child);
+    thread->polled_call = CALL_POLL;
+    thread->polled_as = STATE_SLEEP;
+    thread->cpu += moved_unseen;
+    assert_int_equal(read(ends[0], page, sizeof(page)), sizeof(page));
+    while (state_of(child) != STATE_SLEEP)
+        usleep(1000);
+    uint32_t state = PEEK(thread->polled_as);
+
+    kill(child, SIGKILL);
+    reap(child);
+    close(ends[0]);
+    close(ends[1]);
+    assert_int_equal(sched_setaffinity(0, sizeof(allowed), &allowed), 0);
+    return state;
+}
+
+static void a_timeout_missed_on_another_cpu_is_not_blamed_on_a_pipe(void **unused)
+{
+    (void)unused;
+    need_tracer();
+    assert_int_equal(state_of_causeless_poll(false), STATE_PIPE);
+    assert_int_equal(state_of_causeless_poll(true), STATE_SLEEP);
+}
+
 /* Waits until the child has read all that it was sent, and is blocked again. */
 static struct schedstat await_reader(pid_t child, const struct schedstat *before)
 {
@@ -432,6 +485,7 @@ int main(void)
         cmocka_unit_test(a_missed_switch_does_not_turn_running_into_waiting),
         cmocka_unit_test(a_wait_with_both_ends_missed_is_counted),
         cmocka_unit_test(a_missed_timeout_is_not_blamed_on_a_silent_pipe),
+        cmocka_unit_test(a_timeout_missed_on_another_cpu_is_not_blamed_on_a_pipe),
         cmocka_unit_test(a_missed_wakeup_does_not_turn_waiting_into_sleep),
         cmocka_unit_test(a_thread_with_no_room_is_counted_and_taken_in_later),
     };

@@ -201,6 +201,11 @@ static __always_inline void wake(u32 slot, const struct task_struct *task, bool 
     if (MARK_STATE(mark) == STATE_RUNNING || MARK_STATE(mark) == STATE_WAITING)
         return;
     u64 now = is_new ? MARK_NS(mark) : wakeup_time(cpu, task);
+
+    /* A move that was not seen: the wake-up began on another CPU, whose events were withheld. */
+    if (RARELY(MARK_STATE(mark) == STATE_POLLING) && thread->wakeup == WAKEUP_PLAIN &&
+        thread->cpu != task->thread_info.cpu)
+        thread->wakeup = WAKEUP_UNSEEN;
     prepare_wait(thread, task, now);
     change_state(cpu, slot, thread, task, STATE_WAITING, now);
 }
@@ -233,11 +238,13 @@ int on_migration(u64 *arguments)
 {
     u32 slot = hinted_slot((void *)arguments[0]);
     struct traced_thread *thread = slot_in(&threads, slot);
-    if (!slot || !thread || MARK_STATE(thread->mark) != STATE_WAITING)
+    if (!slot || !thread)
         return 0;
-    settle_wait(slot, bpf_ktime_get_boot_ns());
+    if (MARK_STATE(thread->mark) == STATE_WAITING) {
+        settle_wait(slot, bpf_ktime_get_boot_ns());
+        thread->throttled_ns = UNKNOWN_CLOCK;
+    }
     thread->cpu = (u16)arguments[1];
-    thread->throttled_ns = UNKNOWN_CLOCK;
     return 0;
 }
 
