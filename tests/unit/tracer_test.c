@@ -94,6 +94,16 @@ static pid_t must_fork(void)
     return child;
 }
 
+/* Returns the CPUs that were allowed before. */
+static cpu_set_t pin_to_this_cpu(void)
+{
+    cpu_set_t allowed, one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+    assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+    return allowed;
+}
+
 static pid_t start_sleeper(void)
 {
     pid_t child = must_fork();
@@ -348,18 +358,14 @@ static void a_missed_timeout_is_not_blamed_on_a_silent_pipe(void **unused)
  */
 static uint32_t state_of_causeless_poll(bool moved_unseen)
 {
-    cpu_set_t allowed, one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
-    assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+    cpu_set_t allowed = pin_to_this_cpu();
     int ends[2];
     char page[PIPE_BUF] = {0};
     assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
     while (write(ends[1], page, sizeof(page)) > 0)
         continue;
 
-    pid_t child = fork();
+    pid_t child = must_fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         poll(&(struct pollfd){ends[1], POLLOUT, 0}, 1, -1);
@@ -410,11 +416,8 @@ static void a_missed_wakeup_does_not_turn_waiting_into_sleep(void **unused)
     (void)unused;
     need_tracer();
     int ends[2];
-    cpu_set_t all, one = {0};
-    CPU_SET(sched_getcpu(), &one);
     assert_int_equal(pipe(ends), 0);
-    assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
-    assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+    cpu_set_t all = pin_to_this_cpu();
     pid_t child = must_fork();
     if (child == 0) {
         close(ends[1]);
