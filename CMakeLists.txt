@@ -16,7 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  fuse3 libcgroup libbpf sqlite3 jansson inih libnats libcap libsystemd)
+  fuse3 libcgroup libbpf sqlite3 jansson inih libnats libcap libsystemd libzstd)
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 FUSE_USE_VERSION=312
   PROFILEFS_VERSION="${PROJECT_VERSION}")

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "fs/fuse/procfs.h"
+#include "profilefs/model/container.h"
 
 bool access_sees_container(struct model *model, const struct reader *reader, const char *node,
                            const char *name)
@@ -11,6 +12,33 @@ bool access_sees_container(struct model *model, const struct reader *reader, con
         return true;
     return !*node && *reader->own &&
            (strcmp(reader->own, name) == 0 || model_contains(model, reader->own, name));
+}
+
+/* A name can pass to another container, but its cgroup's path and owner stay through restarts. */
+static bool is_own_origin(struct model *model, const struct reader *reader,
+                          const struct origin *origin)
+{
+    struct container own;
+    if (origin->remote || !origin->cgroup || container_by_name(model, reader->own, &own) < 0 ||
+        !path_is_within(origin->cgroup, own.cgroup.path))
+        return false;
+    return origin->owner == own.owner ||
+           (own.owner == 0 && strcmp(origin->cgroup, own.cgroup.path) != 0);
+}
+
+enum audience access_audience(struct model *model, const struct reader *reader,
+                              const struct origin *origin)
+{
+    if (reader->role == READER_SEES_ALL)
+        return AUDIENCE_ROOT;
+    if (reader_is_confined(reader) && !is_own_origin(model, reader, origin))
+        return AUDIENCE_NONE;
+    if (!reader->has_details || reader_misses_processes(reader))
+        return AUDIENCE_STRICT;
+    if (reader_is_confined(reader))
+        return AUDIENCE_INSIDE;
+    return origin->cgroup && !origin->remote && origin->owner == reader->uid ? AUDIENCE_OWNER
+                                                                             : AUDIENCE_HOST;
 }
 
 static bool in_private_namespace(const struct reader *reader, pid_t pid)

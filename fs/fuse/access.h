@@ -7,11 +7,16 @@
 
 #include "fs/fuse/reader.h"
 #include "profilefs/files/files.h"
+#include "profilefs/model/audience.h"
 
 bool access_sees(struct model *model, const struct reader *reader, const struct subject *subject);
 
 bool access_sees_container(struct model *model, const struct reader *reader, const char *node,
                            const char *name);
+
+/* Which of the recorded messages about a container or a node the reader gets. */
+enum audience access_audience(struct model *model, const struct reader *reader,
+                              const struct origin *origin);
 
 /* Whether procfs, with its hidepid, would show the process to the reader. */
 bool access_procfs_shows(const struct reader *reader, pid_t pid);

@@ -37,6 +37,12 @@ static inline bool reader_is_confined(const struct reader *reader)
     return reader->role == READER_CONFINED;
 }
 
+/* Whether hidepid keeps other users' processes from it, among those of what it may see. */
+static inline bool reader_misses_processes(const struct reader *reader)
+{
+    return reader->hidden_by_own || (reader->hidden_by_host && !reader->in_runtime);
+}
+
 /*
  * One read takes several requests, and identifying the reader costs more than any of them. So the
  * result is used again, but only for the same thread in the same cgroups, and only for a moment.

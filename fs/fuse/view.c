@@ -131,8 +131,7 @@ static bool shows_process(const struct reader *reader, const struct subject *sub
 
     /* procfs does not have it, so only its user is known. */
     const struct column *user = column_of_type(table, TYPE_USER);
-    bool hidden = reader->hidden_by_own || (reader->hidden_by_host && !reader->in_runtime);
-    return !hidden || (user && cell_number(user, row) == reader->uid);
+    return !reader_misses_processes(reader) || (user && cell_number(user, row) == reader->uid);
 }
 
 static void hide_processes(const struct reader_view *view, const struct subject *subject,
@@ -196,6 +195,12 @@ static bool shows_addresses(const struct view *base, const struct subject *subje
     return access_allows(view->model, view->reader, subject, ACCESS_OWNER);
 }
 
+static unsigned audience(const struct view *base, const struct origin *origin)
+{
+    const struct reader_view *view = (const struct reader_view *)base;
+    return access_audience(view->model, view->reader, origin);
+}
+
 const struct view *view_of(struct model *model, const struct reader *reader, bool under_self,
                            struct reader_view *storage)
 {
@@ -203,6 +208,7 @@ const struct view *view_of(struct model *model, const struct reader *reader, boo
         .view = {.reader = account_of(reader),
                  .shows = shows,
                  .shows_addresses = shows_addresses,
+                 .audience = audience,
                  .redact = redact},
         .model = model,
         .reader = reader,

@@ -29,8 +29,6 @@
 #define CROWDED_BYTES ((size_t)64 << 20)
 #define MODEST_BYTES ((size_t)512 << 10)
 
-#define FIRST_CONTAINER_OWNER 0xf0000000U
-
 /* A change is stored on the thread that discovers containers. Past this, the window stores it. */
 static const struct pace_rule storing_rule = {
     .factor = 20, .burst_ns = 4 * NS_PER_SECOND, .longest_wait_ns = 60 * NS_PER_SECOND};
@@ -151,17 +149,6 @@ static bool end_if_over(struct shares *shares, struct job *job)
     return true;
 }
 
-/* Its tenant, as the store can name one: a user, a number for a container round it, or root. */
-static uid_t owner_of(const struct container *container)
-{
-    if (!(container->tenant & TENANT_IS_CONTAINER))
-        return (uid_t)container->tenant;
-    if (container->tenant == tenant_of(0, container->serial))
-        return 0;
-    return FIRST_CONTAINER_OWNER +
-           (uid_t)(container->tenant % (UINT32_MAX - FIRST_CONTAINER_OWNER));
-}
-
 static bool begin_run(struct model *model, struct job *job, const struct container *first)
 {
     uint64_t began_ns = first->started_ns;
@@ -175,7 +162,7 @@ static bool begin_run(struct model *model, struct job *job, const struct contain
                                  .window_seconds = model_settings(model)->window_seconds,
                                  .running = true,
                                  .began_ns = began_ns,
-                                 .owner = owner_of(first),
+                                 .owner = container_payer(first),
                                  .began = unix_seconds_at(began_ns)};
     TEXT_COPY(job->share->job, job->name);
     TEXT_COPY(job->share->node, model_settings(model)->node_name);
@@ -249,7 +236,7 @@ void shares_container_runs(struct model *model, const struct change *change)
     struct job *job = find_or_add_job(shares, container->job);
     if (!job || (!job->share && !begin_run(shares->model, job, container)))
         return;
-    if (!owner_of(container) && job->share->owner) {
+    if (!container_payer(container) && job->share->owner) {
         release_holdings(shares, job);
         job->share->owner = 0;
     }

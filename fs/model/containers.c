@@ -1,6 +1,8 @@
 /* Looks up listed containers, from any thread. */
 #include "fs/model/context.h"
 
+#define FIRST_CONTAINER_PAYER 0xf0000000U
+
 int container_by_slot(struct model *model, uint32_t slot, struct container *container)
 {
     LOCKED(&model->discovery.registry.lock);
@@ -85,6 +87,16 @@ uint64_t container_freezer_changes(struct model *model, const struct container *
 void container_recheck(struct model *model, uint32_t slot)
 {
     watcher_recheck(&model->watcher, slot);
+}
+
+uid_t container_payer(const struct container *container)
+{
+    if (!(container->tenant & TENANT_IS_CONTAINER))
+        return (uid_t)container->tenant;
+    if (container->tenant == tenant_of(0, container->serial))
+        return 0;
+    return FIRST_CONTAINER_PAYER +
+           (uid_t)(container->tenant % (UINT32_MAX - FIRST_CONTAINER_PAYER));
 }
 
 double container_uptime_ms(const struct container *container, uint64_t at_ns)

@@ -14,7 +14,9 @@ static const char *const names[COLLECTION_COUNT] = {
     [COLLECTION_EXITED] = "exited",   [COLLECTION_JOBS] = "jobs",
     [COLLECTION_OUTBOX] = "outbox",   [COLLECTION_OOM] = "oom",
     [COLLECTION_RUNS] = "runs",       [COLLECTION_RUNNING] = "running",
-    [COLLECTION_MARKS] = "marks",
+    [COLLECTION_MARKS] = "marks",     [COLLECTION_WINDOWS] = "windows",
+    [COLLECTION_MINUTES] = "minutes", [COLLECTION_MOMENTS] = "moments",
+    [COLLECTION_EVENTS] = "events",
 };
 
 const char *collection_name(enum collection collection)

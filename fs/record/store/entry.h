@@ -16,6 +16,26 @@ static inline bool is_sized_by_tenants(enum collection collection)
     return collection == COLLECTION_EXITED || collection == COLLECTION_JOBS;
 }
 
+/* When room is short, the owner who takes most of it loses records in this order. */
+static inline unsigned collection_rank(enum collection collection)
+{
+    static const enum collection order[COLLECTION_COUNT] = {
+        COLLECTION_WINDOWS, COLLECTION_MINUTES, COLLECTION_HISTORY, COLLECTION_EVENTS,
+        COLLECTION_JOURNAL, COLLECTION_EXITED,  COLLECTION_JOBS,    COLLECTION_OUTBOX,
+        COLLECTION_MOMENTS, COLLECTION_OOM,     COLLECTION_RUNS,    COLLECTION_RUNNING,
+        COLLECTION_MARKS};
+    unsigned rank = 0;
+    while (rank < COLLECTION_COUNT && order[rank] != collection)
+        rank++;
+    return rank;
+}
+
+/* On the disk these count as one, whose oldest record goes first. */
+static inline bool tells_of_the_past(enum collection collection)
+{
+    return collection_rank(collection) <= collection_rank(COLLECTION_EVENTS);
+}
+
 enum entry_action {
     ENTRY_PUT,
     ENTRY_PIN,

@@ -81,7 +81,7 @@ static unsigned rank_of(const struct entry *entry)
         return RANK_LARGE;
     if (collection == COLLECTION_JOURNAL && !entry->draft)
         return RANK_JOURNAL;
-    return RANK_BY_COLLECTION + collection;
+    return RANK_BY_COLLECTION + collection_rank(collection);
 }
 
 /* The most that a tenant may hold, for all together to hold no more than `target`. */

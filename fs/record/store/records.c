@@ -40,7 +40,11 @@ static const struct collection_rules {
     [COLLECTION_OOM] = {0, 0}, /* ledgers.c shares its limit out */
     [COLLECTION_RUNS] = {0, 50000},
     [COLLECTION_RUNNING] = {0, 0},
-    [COLLECTION_MARKS] = {7 * DAY, 0}, /* all are pinned but UNKNOWN_LOSS_MARK */
+    [COLLECTION_MARKS] = {7 * DAY, 0},   /* all are pinned but UNKNOWN_LOSS_MARK */
+    [COLLECTION_WINDOWS] = {7 * DAY, 0}, /* in case no daemon runs to merge them */
+    [COLLECTION_MINUTES] = {7 * DAY, 0},
+    [COLLECTION_MOMENTS] = {7 * DAY + HOUR, 0},
+    [COLLECTION_EVENTS] = {7 * DAY, 0},
 };
 
 static int prepare(sqlite3 *database, const char *sql, enum collection collection,
@@ -268,7 +272,10 @@ static int take_from(sqlite3 *database, int64_t payer, int64_t held, int64_t exc
 {
     CLEANUP(finalize_statement) sqlite3_stmt *select = NULL;
     int code = prepare_statement(
-        database, "SELECT collection, records, bytes FROM usage WHERE payer = ? AND records > 0",
+        database,
+        "SELECT collection, records, bytes, (SELECT min(written) FROM records INDEXED BY"
+        " records_by_age WHERE payer = ?1 AND collection = usage.collection)"
+        " FROM usage WHERE payer = ?1 AND records > 0",
         &select);
     if (code != SQLITE_OK)
         return code;
@@ -276,16 +283,22 @@ static int take_from(sqlite3 *database, int64_t payer, int64_t held, int64_t exc
 
     char name[NAME_SIZE] = "";
     struct holding chosen = {0};
-    int64_t first_rank = INT64_MAX;
+    int64_t first_rank = INT64_MAX, first_written = 0;
     while ((code = sqlite3_step(select)) == SQLITE_ROW) {
         const char *each = (const char *)sqlite3_column_text(select, 0) ?: "";
         struct holding holding = {payer, sqlite3_column_int64(select, 1),
                                   sqlite3_column_int64(select, 2)};
         enum collection collection = collection_named(each);
-        bool past_share = is_sized_by_tenants(collection) && holding.bytes > held / SHARE_DIVISOR;
-        int64_t rank = past_share ? -holding.bytes : (int64_t)collection;
-        if (rank < first_rank) {
+        /* Root pays for everyone's moments, so they outlast its own past while they are few. */
+        bool past_share = (is_sized_by_tenants(collection) || collection == COLLECTION_MOMENTS) &&
+                          holding.bytes > held / SHARE_DIVISOR;
+        int64_t rank = past_share                      ? -holding.bytes
+                       : tells_of_the_past(collection) ? 0
+                                                       : (int64_t)collection_rank(collection);
+        int64_t written = sqlite3_column_int64(select, 3);
+        if (rank < first_rank || (rank == first_rank && written < first_written)) {
             first_rank = rank;
+            first_written = written;
             chosen = holding;
             TEXT_COPY(name, each);
         }

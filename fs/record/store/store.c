@@ -31,7 +31,10 @@ static int submit(struct store *store, const struct store_record *record, enum e
     LOCKED(&store->mutex);
     struct group *group = own_group(store);
     entry->tenant = group && group->tenant ? group->tenant : tenant_of(record->key.owner, 0);
+    uint64_t requested = store->requested;
     int result = writer_add(store, entry);
+    if (group && group->deferred)
+        store->requested = requested;
     if (result == 0 && (!group || entries_add(&group->writes, entry) < 0))
         writer_keep(store, &(entries){&entry, 1, 1});
     return result;
@@ -81,6 +84,14 @@ void store_charge(struct store *store, tenant_id tenant)
     struct group *group = own_group(store);
     if (group)
         group->tenant = tenant;
+}
+
+void store_defer(struct store *store)
+{
+    LOCKED(&store->mutex);
+    struct group *group = own_group(store);
+    if (group)
+        group->deferred = true;
 }
 
 void store_end(struct store *store)

@@ -11,6 +11,7 @@ struct group {
     pthread_t thread;
     unsigned depth;
     tenant_id tenant;
+    bool deferred;
     entries writes;
 };
 

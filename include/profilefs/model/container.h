@@ -49,6 +49,9 @@ struct container {
 
 const struct hierarchies *model_hierarchies(struct model *model);
 
+/* Whose room in the store it takes: a user's, root's, or that of root's container round it. */
+uid_t container_payer(const struct container *container);
+
 static inline double age_ms(uint64_t start_ns, uint64_t at_ns)
 {
     uint64_t whole_ms = at_ns > start_ns ? (at_ns - start_ns) / NS_PER_MS : 0;

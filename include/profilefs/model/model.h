@@ -88,12 +88,15 @@ int model_membership(struct model *model, pid_t thread, struct membership *membe
 /* Whether the local container `inner` is `outer`, or lies in it. */
 bool model_contains(struct model *model, const char *outer, const char *inner);
 
+struct origin;
+
 /* What one reader may see. NULL stands for everything. */
 struct view {
     tenant_id reader;
     /* For files that cover many containers. */
     bool (*shows)(const struct view *view, const struct subject *container);
     bool (*shows_addresses)(const struct view *view, const struct subject *subject);
+    unsigned (*audience)(const struct view *view, const struct origin *origin); /* audience.h */
     /* Removes, renames and renumbers; the diagnosis is made from what is left. */
     void (*redact)(const struct view *view, const struct subject *subject, struct profile *profile);
 };

@@ -95,7 +95,21 @@ enum change_kind {
     CHANGE_SAMPLED, /* a `target` and its `profile`: each running container, then the node */
     CHANGE_WINDOW_ENDED,
 
+    /*
+     * Then on another thread, for a `review`: a `target` and its `profile` for each listed
+     * container, each that has just gone, and the node. The findings are those of every audience,
+     * worst first for each, or unmeasured if it was not judged. A run that has ended has its
+     * finished profile.
+     */
+    CHANGE_REVIEWED,
+    CHANGE_REVIEW_ENDED,
+
     CHANGE_KINDS
+};
+
+/* The time that a review is of, on the boot clock. */
+struct review {
+    uint64_t from_ns, to_ns;
 };
 
 struct change {
@@ -106,6 +120,7 @@ struct change {
     const struct profile *profile;
     const struct holders *holders;
     const struct process_record *process;
+    const struct review *review;
 };
 
 /* A stretch in which a container held no thread, on the boot clock. */

@@ -3,10 +3,7 @@
 
 #include "profilefs/base/support.h"
 
-/*
- * When room is short, the owner who takes most of it loses records: finished runs and jobs beyond
- * their shares, and then in this order, each oldest first. records.c has their limits.
- */
+/* The spool has these numbers, so new ones go last. records.c has their limits. */
 enum collection {
     COLLECTION_HISTORY,
     COLLECTION_JOURNAL, /* the history that is still in memory */
@@ -16,7 +13,11 @@ enum collection {
     COLLECTION_OOM,    /* the OOM killer's victims */
     COLLECTION_RUNS,
     COLLECTION_RUNNING,
-    COLLECTION_MARKS, /* the clock, and how far runs and history are recorded */
+    COLLECTION_MARKS,   /* the clock, and how far runs and history are recorded */
+    COLLECTION_WINDOWS, /* the last hour of at/ */
+    COLLECTION_MINUTES, /* the rest of it */
+    COLLECTION_MOMENTS, /* which of those answer for a time */
+    COLLECTION_EVENTS,
     COLLECTION_COUNT
 };
 

@@ -31,6 +31,9 @@ void store_end(struct store *store);
 /* Until store_end, they take this tenant's share of the spool, and not their owners'. */
 void store_charge(struct store *store, tenant_id tenant);
 
+/* Until store_end, they wait in the spool for a later write. History makes one each half minute. */
+void store_defer(struct store *store);
+
 /*
  * Waits until every earlier write to the collection is on the disk. -ETIMEDOUT if that has not
  * happened yet; -EIO, at once, while the disk takes no writes.
