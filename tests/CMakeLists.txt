@@ -24,7 +24,6 @@ set_tests_properties(tracer_test perf_test perf_counters_test PROPERTIES RUN_SER
 add_bpf_object(loader_test unit/bpf/counter.bpf.c unit/loader_test.c)
 target_link_options(view_test PRIVATE LINKER:--wrap=model_profile,--wrap=model_contains)
 target_link_options(ledgers_test PRIVATE LINKER:--wrap=store_get)
-target_link_options(history_test PRIVATE LINKER:--wrap=container_by_name)
 
 # Workloads are static and never sanitized, so that they run in a busybox container at a known size.
 file(GLOB WORKLOADS CONFIGURE_DEPENDS workloads/*.c)
@@ -45,7 +44,7 @@ foreach(source IN LISTS TOOLS)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
 endforeach()
 
-foreach(name IN ITEMS delays find_waits)
+foreach(name IN ITEMS clocks delays find_waits)
   add_library(${name} MODULE preload/${name}.c)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()

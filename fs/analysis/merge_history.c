@@ -57,6 +57,14 @@ static int fold(const history_rows *rows, double step,
         double known = last ? run[count - 1].time - row.time + run[0].seconds : step;
         for (size_t i = 0; i < RECORDED_COUNT; i++) /* more digits would only lengthen messages */
             row.values[i] = round(combine(run, count, i, fmin(known, step)) * 1e3) / 1e3;
+        const struct history_row *worst = run;
+        for (size_t i = 1; i < count; i++) {
+            if (fmax(run[i].values[RECORDED_SEVERITY], -1) >
+                fmax(worst->values[RECORDED_SEVERITY], -1))
+                worst = &run[i];
+        }
+        if (!isnan(row.values[RECORDED_SEVERITY]))
+            TEXT_COPY(row.diagnosis, worst->diagnosis);
         if (isfinite(row.time) && LIST_APPEND(folded, row) < 0)
             return -ENOMEM;
     }

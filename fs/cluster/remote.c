@@ -226,7 +226,12 @@ static int list(struct model *model, enum subject_kind kind, const char *node, l
     struct node_state state;
     int result = look_up_node(cluster, node, &state);
     return result < 0 || state.down ? result
-                                    : ask_for_containers(&cluster->questions, node, entries);
+                                    : ask_for_containers(&cluster->questions, node, 0, entries);
+}
+
+static int list_past(struct model *model, const struct subject *node, listing *entries)
+{
+    return ask_for_containers(&cluster_of(model)->questions, node->node, node->at_ms, entries);
 }
 
 static int profile_of(struct model *model, const struct subject *subject, source_set sources,
@@ -238,7 +243,7 @@ static int profile_of(struct model *model, const struct subject *subject, source
     if (result == 0)
         result = state.down ? -EHOSTUNREACH
                             : ask_for_profile(&cluster->questions, subject, sources, profile);
-    if (result != -EHOSTUNREACH)
+    if (result != -EHOSTUNREACH || subject_is_past(subject))
         return result;
 
     bool node = subject->kind == SUBJECT_NODE;
@@ -273,6 +278,7 @@ const struct module remote_module = {
     .kinds = 1U << SUBJECT_NODE | 1U << SUBJECT_CONTAINER,
     .find = find,
     .list = list,
+    .list_past = list_past,
     .profile = profile_of,
     .peer_profile = peer_profile,
 };

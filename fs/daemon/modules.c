@@ -23,6 +23,7 @@
     X(counters_module)                                                                             \
     X(oom_module)                                                                                  \
     X(runs_module)                                                                                 \
+    X(past_module) /* history's write takes its records along */                                   \
     X(history_module)                                                                              \
     X(trends_module)                                                                               \
     X(recurrence_module)                                                                           \
@@ -30,6 +31,7 @@
     X(remote_module)                                                                               \
     X(jobs_module)                                                                                 \
     X(requests_module)                                                                             \
+    X(review_module) /* it stops first, and tells the others of the last window */                 \
     X(heap_module)
 
 #define DECLARE(name) extern const struct module name;

@@ -46,7 +46,7 @@ static const struct file *const files[] = {
              .help = "this text")
     ANY_FILE("status", 101, IN_ROOT, FORM_KEYED, ACCESS_ANYONE, .slow = true,
              .render = render_status, .help = "probes, drops, own cost")
-    ANY_FILE("top", 102, IN_ROOT, FORM_TABLE, .slow = true, .render = render_top,
+    ANY_FILE("top", 102, IN_ROOT | IN_MOMENT, FORM_TABLE, .slow = true, .render = render_top,
              .help = "containers, worst first",
              .sources = SOURCE_LIST(SOURCE_LATENCY, SOURCE_QUEUE, SOURCE_MEMORY_MB, SOURCE_CPU,
                                     SOURCE_UPTIME, SOURCE_RESPONSES, SOURCE_DIAGNOSIS),

@@ -72,6 +72,12 @@ bool file_is_measured(const struct file *file, const struct profile *profile)
     return false;
 }
 
+bool file_is_recorded(const struct file *file, const struct profile *profile)
+{
+    return file->form == FORM_DOCUMENT || file->table == &schema_tables[TABLE_HISTORY] ||
+           file_is_measured(file, profile);
+}
+
 void file_remove_from(const struct file *file, struct profile *profile)
 {
     if (file->table)

@@ -34,7 +34,7 @@ int inventory_add(struct inventory *inventory, const char *name, const struct pr
     const double *figures = profile->figures.of;
     const char *parent = profile->texts[TEXT_PARENT];
     const char *root =
-        first && strcmp(first->rule, "slow_peer") == 0 ? profile->texts[TEXT_ROOT] : NULL;
+        first && strcmp(first->rule, PEER_RULE) == 0 ? profile->texts[TEXT_ROOT] : NULL;
     struct inventory_item *container = LIST_ADD(&inventory->containers);
     if (!container)
         return -ENOMEM;
@@ -87,10 +87,12 @@ static int add_remote(const struct file_request *request, struct inventory *inve
 {
     uint64_t deadline_ns = boot_ns() + REMOTE_NS;
     CLEANUP(list_free) listing entries = {0};
-    int result = model_list(request->model, SUBJECT_CONTAINER, request->subject->node, &entries);
+    int result =
+        subject_is_past(request->subject)
+            ? model_list_past(request->model, request->subject, &entries)
+            : model_list(request->model, SUBJECT_CONTAINER, request->subject->node, &entries);
     for (size_t i = 0; result == 0 && i < entries.count; i++) {
-        struct subject subject = local_container(entries.items[i].name);
-        TEXT_COPY(subject.node, request->subject->node);
+        struct subject subject = container_beside(request->subject, entries.items[i].name);
         if (request->view && !request->view->shows(request->view, &subject))
             continue;
         if (i >= REMOTE_MAX || boot_ns() > deadline_ns) {
@@ -112,8 +114,8 @@ int inventory_take(const struct file_request *request, struct inventory *invento
 {
     int result = *request->subject->node
                      ? add_remote(request, inventory)
-                     : model_each_container(request->model, INVENTORY_SOURCES, request->view,
-                                            add_local, inventory);
+                     : model_each_container_of(request->model, request->subject, INVENTORY_SOURCES,
+                                               request->view, add_local, inventory);
     if (result == 0)
         inventory_finish(inventory);
     return result == -ENOMEM ? result : 0;

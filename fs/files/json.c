@@ -17,7 +17,8 @@ void draw_json(const struct profile *profile, struct buffer *out)
 {
     const char *separator = "{\n";
     FILE_EACH(file, directory_of(profile->kind)) {
-        if (!is_member(file) || (!file_is_measured(file, profile) && is_optional(file)))
+        if (!is_member(file) ||
+            (!file_is_measured(file, profile) && (profile_is_past(profile) || is_optional(file))))
             continue;
         buffer_printf(out, "%s\"%s\":", separator, file->name);
         file_emit(file, profile, SYNTAX_JSON, out);

@@ -53,8 +53,8 @@ static int worst_first(const void *left, const void *right)
 int render_top(const struct file *file, const struct file_request *request, struct buffer *out)
 {
     CLEANUP(list_free) top_rows rows = {0};
-    int result =
-        model_each_container(request->model, file_sources(file), request->view, add_row, &rows);
+    int result = model_each_container_of(request->model, request->subject, file_sources(file),
+                                         request->view, add_row, &rows);
     LIST_SORT(&rows, worst_first);
 
     struct writer writer;

@@ -41,6 +41,16 @@ enum audience access_audience(struct model *model, const struct reader *reader,
                                                                              : AUDIENCE_HOST;
 }
 
+static bool sees_past_container(struct model *model, const struct reader *reader,
+                                const struct subject *subject)
+{
+    CLEANUP(profile_free) struct profile profile = {0};
+    if (*subject->node || model_measure(model, subject, SOURCES(SOURCE_INFO), &profile) < 0)
+        return false;
+    struct origin origin = origin_of(subject, &profile);
+    return is_own_origin(model, reader, &origin);
+}
+
 static bool in_private_namespace(const struct reader *reader, pid_t pid)
 {
     return reader->private_pids && reader_number_for(reader, pid);
@@ -99,8 +109,7 @@ static bool owns(struct model *model, const struct reader *reader, const struct 
     if (subject->kind == SUBJECT_TASK)
         return reader_owns(reader, subject->pid) || is_root_beside(reader, subject->pid);
     if (reader_is_confined(reader))
-        return subject->kind == SUBJECT_CONTAINER &&
-               access_sees_container(model, reader, subject->node, subject->name);
+        return subject->kind == SUBJECT_CONTAINER && access_sees(model, reader, subject);
     return !*subject->node && has_owner(model, subject, reader->uid);
 }
 
@@ -118,6 +127,8 @@ bool access_sees(struct model *model, const struct reader *reader, const struct 
         return false;
     switch (subject->kind) {
     case SUBJECT_CONTAINER:
+        if (subject_is_past(subject) && reader_is_confined(reader))
+            return sees_past_container(model, reader, subject);
         return access_sees_container(model, reader, subject->node, subject->name);
     case SUBJECT_TASK:
         return access_sees_process(model, reader, subject, subject->pid);

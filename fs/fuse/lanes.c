@@ -57,7 +57,7 @@ static enum hazard hazard_of(const struct place *place, const struct file *file)
     if (*place->subject.node || place->members == SUBJECT_NODE || kind == SUBJECT_JOB ||
         kind == SUBJECT_CLUSTER || kind == SUBJECT_REQUEST)
         return HAZARD_NETWORK;
-    if (kind == SUBJECT_EXITED || place->subject.at_ms)
+    if (kind == SUBJECT_EXITED || place->subject.at_ms || place->kind == PLACE_TIMES)
         return HAZARD_STORE;
     return file ? hazard_of_file(file) : HAZARD_NONE;
 }

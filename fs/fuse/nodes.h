@@ -26,6 +26,8 @@ enum place_kind {
     PLACE_COLLECTION,
     PLACE_NODE_LINK,
     PLACE_READER_LINK,
+    PLACE_TIMES,  /* at/ */
+    PLACE_MOMENT, /* its subject is this node at that time */
 };
 
 /* A directory or a symbolic link. Plain data, compared as bytes. */

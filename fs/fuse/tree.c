@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "fs/fuse/access.h"
+#include "profilefs/record/past.h"
 
 #define ROOT_INODE 1
 #define READER_LINK_NAME "self"
@@ -18,15 +19,17 @@ static const struct fixed_entry {
     bool local_only;
     bool self;
 } fixed_entries[] = {
-    {"containers", IN_ROOT | IN_NODE, PLACE_COLLECTION, SUBJECT_CONTAINER, false, false},
+    {"containers", IN_ROOT | IN_MOMENT | IN_NODE, PLACE_COLLECTION, SUBJECT_CONTAINER, false,
+     false},
     {"tasks", IN_ROOT | IN_CONTAINER | IN_SELF, PLACE_COLLECTION, SUBJECT_TASK, true, false},
-    {"nodes", IN_ROOT, PLACE_COLLECTION, SUBJECT_NODE, false, false},
-    {"node", IN_ROOT, PLACE_NODE_LINK, SUBJECT_NONE, false, false},
+    {"nodes", IN_ROOT | IN_MOMENT, PLACE_COLLECTION, SUBJECT_NODE, false, false},
+    {"node", IN_ROOT | IN_MOMENT, PLACE_NODE_LINK, SUBJECT_NONE, false, false},
     {"self", IN_ROOT, PLACE_PROFILE, SUBJECT_NONE, false, true},
     {"exited", IN_ROOT, PLACE_COLLECTION, SUBJECT_EXITED, false, false},
     {"jobs", IN_ROOT, PLACE_COLLECTION, SUBJECT_JOB, false, false},
     {"cluster", IN_ROOT, PLACE_PROFILE, SUBJECT_CLUSTER, false, false},
     {"requests", IN_ROOT, PLACE_COLLECTION, SUBJECT_REQUEST, false, false},
+    {"at", IN_ROOT, PLACE_TIMES, SUBJECT_NONE, false, false},
 };
 
 mode_t place_type(const struct place *place)
@@ -86,10 +89,12 @@ int tree_locate(struct tree *tree, uint64_t node, const struct reader *reader,
         place->subject = (struct subject){.kind = SUBJECT_NODE};
     /* At once, as what is done next depends on whether the subject exists. */
     if (reader_is_confined(reader) && place->subject.kind != SUBJECT_TASK &&
-        !access_sees(tree->model, reader, &place->subject))
+        !subject_is_past(&place->subject) && !access_sees(tree->model, reader, &place->subject))
         return -ENOENT;
 
-    location->directories = place->kind == PLACE_ROOT ? IN_ROOT : 0;
+    location->directories = place->kind == PLACE_ROOT     ? IN_ROOT
+                            : place->kind == PLACE_MOMENT ? IN_MOMENT
+                                                          : 0;
     if (place->kind == PLACE_PROFILE)
         location->directories =
             directory_of(place->subject.kind) | (location->follows_reader ? IN_SELF : 0);
@@ -105,7 +110,7 @@ void tree_follow_renames(struct model *model, struct location *location, struct 
 
 bool tree_is_quick(struct model *model, const struct subject *subject)
 {
-    if (*subject->node)
+    if (*subject->node || subject_is_past(subject))
         return false;
     /* A container that is not listed has to be looked for. */
     return subject->kind == SUBJECT_NODE || (subject->kind == SUBJECT_CONTAINER &&
@@ -117,6 +122,8 @@ bool tree_subject_exists(struct model *model, const struct subject *subject)
     struct subject found;
     if (subject->kind == SUBJECT_TASK)
         return kill(subject->pid, 0) == 0 || errno != ESRCH;
+    if (subject_is_past(subject))
+        return true;
     if (subject->kind == SUBJECT_CONTAINER && !*subject->node)
         return model_contains(model, subject->name, subject->name);
     if (subject->kind == SUBJECT_NODE)
@@ -131,7 +138,8 @@ static bool still_exists(struct model *model, const struct subject *subject)
     if (subject->kind == SUBJECT_TASK)
         return model_find_task(subject->pid, &found) == 0 && found.pid == subject->pid &&
                found.start_ticks == subject->start_ticks;
-    if (subject->kind == SUBJECT_CONTAINER) /* one that has just restarted must be looked for */
+    if (subject->kind == SUBJECT_CONTAINER &&
+        !subject_is_past(subject)) /* one that has just restarted must be looked for */
         return model_find(model, SUBJECT_CONTAINER, subject->node, subject->name, &found) !=
                -ENOENT;
     return tree_subject_exists(model, subject);
@@ -151,7 +159,8 @@ static bool has_entry(const struct location *location, const struct fixed_entry 
     const struct subject *subject = &location->place.subject;
     if (location->follows_reader)
         return location->directories & entry->directories & IN_SELF;
-    if (entry->local_only && (*subject->node || subject->kind == SUBJECT_EXITED))
+    if (entry->local_only &&
+        (*subject->node || subject->kind == SUBJECT_EXITED || subject_is_past(subject)))
         return false;
     return location->directories & entry->directories;
 }
@@ -163,7 +172,7 @@ static int enter_fixed(struct model *model, const struct location *parent,
     place->under_self |= entry->self;
     if (entry->kind == PLACE_COLLECTION) {
         place->members = (uint16_t)entry->subjects;
-        if (parent->place.kind == PLACE_PROFILE && !parent->follows_reader)
+        if (parent->place.kind != PLACE_ROOT && !parent->follows_reader)
             place->subject = parent->place.subject;
         return 0;
     }
@@ -223,7 +232,7 @@ bool tree_knows_name(struct model *model, const struct location *parent,
 {
     switch (parent->place.members) {
     case SUBJECT_NONE:
-        return true;
+        return parent->place.kind != PLACE_TIMES;
     case SUBJECT_CONTAINER:
         return model_contains(model, reader_is_confined(reader) ? reader->own : name, name);
     case SUBJECT_NODE:
@@ -244,6 +253,26 @@ static int find_for_confined(struct model *model, const struct reader *reader,
     return -ENOENT;
 }
 
+/* Those of another node are known to it alone, so a node has a directory at any time. */
+static int find_past_member(struct model *model, const struct location *parent,
+                            const struct reader *reader, const char *name, struct subject *subject)
+{
+    const struct subject *moment = &parent->place.subject;
+    CLEANUP(profile_free) struct profile profile = {0};
+    int result = 0;
+    if (parent->place.members == SUBJECT_CONTAINER) {
+        *subject = container_beside(moment, name);
+        result = model_measure(model, subject, SOURCES(SOURCE_INFO), &profile);
+    } else if (is_this_node(model, name)) {
+        *subject = *moment;
+    } else {
+        result = reader_is_confined(reader) ? -ENOENT
+                                            : model_find(model, SUBJECT_NODE, "", name, subject);
+        subject->at_ms = moment->at_ms;
+    }
+    return result < 0 || access_sees(model, reader, subject) ? result : -ENOENT;
+}
+
 static int find_member(struct tree *tree, const struct location *parent, struct reader *reader,
                        const char *name, struct child *child)
 {
@@ -257,10 +286,41 @@ static int find_member(struct tree *tree, const struct location *parent, struct 
     child->shared = kind == SUBJECT_NODE && is_this_node(tree->model, name);
     if (kind == SUBJECT_TASK)
         return find_task(tree, parent, reader, name, subject);
+    if (subject_is_past(&parent->place.subject))
+        return find_past_member(tree->model, parent, reader, name, subject);
     if (reader_is_confined(reader))
         return find_for_confined(tree->model, reader, kind, name, subject);
     int result = model_find(tree->model, kind, parent->place.subject.node, name, subject);
     return result < 0 || access_sees(tree->model, reader, subject) ? result : -ENOENT;
+}
+
+/* Which files a directory has. In the past that depends on what was recorded. */
+struct contents {
+    bool past;
+    int result;
+    struct profile profile;
+};
+
+static void read_contents(struct model *model, const struct location *location,
+                          struct contents *contents)
+{
+    const struct place *place = &location->place;
+    *contents =
+        (struct contents){.past = place->kind == PLACE_PROFILE && subject_is_past(&place->subject)};
+    if (contents->past)
+        contents->result =
+            model_measure(model, &place->subject, SOURCES(SOURCE_INFO), &contents->profile);
+}
+
+static bool has_file(const struct contents *contents, const struct file *file)
+{
+    return !contents->past || (contents->result == 0 && file_is_recorded(file, &contents->profile));
+}
+
+static void contents_free(struct contents *contents)
+{
+    if (contents->past)
+        profile_free(&contents->profile);
 }
 
 int tree_child(struct tree *tree, const struct location *parent, struct reader *reader,
@@ -272,12 +332,20 @@ int tree_child(struct tree *tree, const struct location *parent, struct reader *
         return result;
     if (parent->place.kind == PLACE_COLLECTION)
         return find_member(tree, parent, reader, name, child);
+    if (parent->place.kind == PLACE_TIMES) {
+        *child = (struct child){.place = child_place(&parent->place, name, PLACE_MOMENT)};
+        return past_find(tree->model, name, &child->place.subject);
+    }
     for (const struct fixed_entry *entry = fixed_entries;
          entry < fixed_entries + COUNT_OF(fixed_entries); entry++)
         if (has_entry(parent, entry) && strcmp(entry->name, name) == 0)
             return enter_fixed(tree->model, parent, entry, &child->place);
     child->file = files_find(parent->directories, name);
-    return child->file ? 0 : -ENOENT;
+    if (!child->file)
+        return -ENOENT;
+    CLEANUP(contents_free) struct contents contents;
+    read_contents(tree->model, parent, &contents);
+    return contents.result ?: has_file(&contents, child->file) ? 0 : -ENOENT;
 }
 
 static void add_entry(const struct location *location, const char *name, mode_t type,
@@ -325,12 +393,17 @@ static int list_members(struct model *model, const struct location *location,
     if (!access_sees_any(reader, kind))
         return 0;
 
-    const char *node = location->place.subject.node;
+    const struct subject *scope = &location->place.subject;
     CLEANUP(list_free) listing members = {0};
-    int result = model_list(model, kind, node, &members);
-    LIST_EACH(member, &members)
-        if (access_sees_listed(model, reader, kind, node, member))
+    bool past = kind == SUBJECT_CONTAINER && subject_is_past(scope);
+    int result = past ? model_list_past(model, scope, &members)
+                      : model_list(model, kind, scope->node, &members);
+    LIST_EACH(member, &members) {
+        struct subject container = past ? container_beside(scope, member->name) : *scope;
+        if (past ? access_sees(model, reader, &container)
+                 : access_sees_listed(model, reader, kind, scope->node, member))
             add_entry(location, member->name, S_IFDIR, entries);
+    }
     return result;
 }
 
@@ -342,8 +415,12 @@ int tree_list(struct model *model, const struct location *location, const struct
     if (location->place.kind == PLACE_COLLECTION)
         return list_members(model, location, reader, entries);
 
+    CLEANUP(contents_free) struct contents contents;
+    read_contents(model, location, &contents);
+    if (contents.result < 0 && contents.result != -ENOENT)
+        return contents.result;
     FILE_EACH(file, location->directories)
-        if (access_lists_file(reader, location->directories, file))
+        if (has_file(&contents, file) && access_lists_file(reader, location->directories, file))
             add_entry(location, file->name, S_IFREG, entries);
     for (const struct fixed_entry *entry = fixed_entries;
          entry < fixed_entries + COUNT_OF(fixed_entries); entry++) {

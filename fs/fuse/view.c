@@ -38,8 +38,10 @@ static bool hides_addresses(struct names *names)
 
 static bool hides_container(const struct names *names, const char *name)
 {
-    return *name && strcmp(name, HOST_NEIGHBOR) != 0 && strcmp(name, REST_NAME) != 0 &&
-           !access_sees_container(names->model, names->reader, "", name);
+    if (!*name || strcmp(name, HOST_NEIGHBOR) == 0 || strcmp(name, REST_NAME) == 0)
+        return false;
+    struct subject container = container_beside(names->subject, name);
+    return !access_sees(names->model, names->reader, &container);
 }
 
 /* A path names every container on the way, so it is cut above the reader's if that lies in one. */
@@ -125,7 +127,7 @@ static bool shows_process(const struct reader *reader, const struct subject *sub
 {
     if (subject->kind == SUBJECT_TASK || pid == 0)
         return true; /* one of its threads, or no process */
-    if (!table->ended_processes && !*subject->node &&
+    if (!table->ended_processes && !*subject->node && !subject_is_past(subject) &&
         (subject->kind == SUBJECT_CONTAINER || subject->kind == SUBJECT_NODE))
         return access_procfs_shows(reader, pid);
 

@@ -60,7 +60,7 @@ static int measure_task(struct model *model, const struct subject *subject, sour
 static int measure_subject(struct model *model, const struct subject *subject, source_set sources,
                            tenant_id reader, struct profile *profile)
 {
-    bool past = subject->kind != SUBJECT_TASK && subject->at_ms;
+    bool past = subject_is_past(subject) && !*subject->node;
     bool local = !past && !*subject->node;
     if (local && subject->kind == SUBJECT_CONTAINER)
         return measure_container(model, subject->name, sources, reader, 0, profile);
@@ -75,14 +75,14 @@ static int measure_subject(struct model *model, const struct subject *subject, s
     return module && module->profile ? module->profile(model, subject, sources, profile) : -ENOENT;
 }
 
-static void release_context(struct read_context *context)
+void read_context_release(struct read_context *context)
 {
     if (context->kept)
         context->release(context->kept);
 }
 
-static void conclude(struct read_context *context, const struct subject *subject,
-                     source_set sources, struct profile *profile)
+void measure_conclude(struct read_context *context, const struct subject *subject,
+                      source_set sources, struct profile *profile)
 {
     const struct view *view = context->view;
     MODULE_EACH(module, context->model) {
@@ -121,7 +121,7 @@ static int profile_for(struct model *model, const struct subject *subject, sourc
     tenant_id reader = reader_of(context ? context->view : NULL);
     int result = measure_subject(model, subject, sources, reader, profile);
     if (result == 0 && context)
-        conclude(context, subject, sources, profile);
+        measure_conclude(context, subject, sources, profile);
     /* Last, so that the rules see what the files show. */
     if (result == 0 && WANTS(sources, SOURCE_THIS_RUN))
         leave_out_earlier_runs(model, subject, profile);
@@ -131,7 +131,7 @@ static int profile_for(struct model *model, const struct subject *subject, sourc
 int model_profile(struct model *model, const struct subject *subject, source_set sources,
                   const struct view *view, struct profile *profile)
 {
-    CLEANUP(release_context)
+    CLEANUP(read_context_release)
     struct read_context context = {
         .model = model, .view = view, .deadline_ns = boot_ns() + RELATING_NS};
     return profile_for(model, subject, sources, &context, profile);
@@ -173,7 +173,7 @@ int model_each_container(struct model *model, source_set sources, const struct v
     struct container container;
     struct target target = {model, SUBJECT_CONTAINER, &container,     NULL,
                             0,     boot_ns(),         reader_of(view)};
-    CLEANUP(release_context)
+    CLEANUP(read_context_release)
     struct read_context batch = {
         .model = model, .view = view, .deadline_ns = UINT64_MAX, .batch_ns = target.batch_ns};
 
@@ -186,9 +186,27 @@ int model_each_container(struct model *model, source_set sources, const struct v
 
         struct profile profile;
         measure_fill(&target, sources, &profile);
-        conclude(&batch, &subject, sources, &profile);
+        measure_conclude(&batch, &subject, sources, &profile);
         result = visit(&subject, &profile, context);
         profile_free(&profile);
+    }
+    return result;
+}
+
+int model_each_container_of(struct model *model, const struct subject *node, source_set sources,
+                            const struct view *view, profile_visitor *visit, void *context)
+{
+    if (!subject_is_past(node))
+        return model_each_container(model, sources, view, visit, context);
+    CLEANUP(list_free) listing entries = {0};
+    int result = model_list_past(model, node, &entries);
+    for (size_t i = 0; result == 0 && i < entries.count; i++) {
+        struct subject subject = container_beside(node, entries.items[i].name);
+        if (view && !view->shows(view, &subject))
+            continue;
+        CLEANUP(profile_free) struct profile profile;
+        result = model_profile(model, &subject, sources, view, &profile)
+                     ?: visit(&subject, &profile, context);
     }
     return result;
 }

@@ -141,6 +141,13 @@ int model_list(struct model *model, enum subject_kind kind, const char *node, li
     return result;
 }
 
+int model_list_past(struct model *model, const struct subject *node, listing *entries)
+{
+    const struct module *module =
+        module_keeping(model, *node->node ? 1U << SUBJECT_NODE : SUBJECTS_PAST);
+    return module ? module->list_past(model, node, entries) : -ENOENT;
+}
+
 int model_list_tasks(struct model *model, const struct subject *subject, pid_list *pids)
 {
     struct container container;

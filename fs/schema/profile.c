@@ -68,6 +68,44 @@ void profile_free(struct profile *profile)
     profile_init(profile, profile->kind);
 }
 
+static int copy_rows(const struct table *table, const struct rows *rows, struct rows *copy)
+{
+    const struct column *first = column_of_type(table, TYPE_HISTOGRAM);
+    int result = 0;
+    ROW_EACH(row, table, rows) {
+        char *added = rows_add(table, copy, row);
+        if (!added)
+            return -ENOMEM;
+        for (const struct column *column = first; column && column->name; column++) {
+            struct histogram **cell = (struct histogram **)(added + column->offset);
+            const struct histogram *shared = column->type == TYPE_HISTOGRAM ? *cell : NULL;
+            if (shared && (*cell = malloc(sizeof(*shared))))
+                **cell = *shared;
+            else if (shared)
+                result = -ENOMEM;
+        }
+    }
+    return result;
+}
+
+int profile_copy(const struct profile *profile, struct profile *copy)
+{
+    int result = 0;
+    *copy = *profile;
+    for (size_t i = 0; i < TEXT_COUNT; i++) {
+        if (profile->texts[i] && !(copy->texts[i] = strdup(profile->texts[i])))
+            result = -ENOMEM;
+    }
+    TABLE_EACH(table) {
+        if (!table->columns)
+            continue;
+        *profile_rows(copy, table) = (struct rows){0};
+        result =
+            result ?: copy_rows(table, profile_rows(profile, table), profile_rows(copy, table));
+    }
+    return result;
+}
+
 static bool omit_from(struct profile *profile, enum cut cut)
 {
     bool omitted = false;
@@ -95,6 +133,7 @@ static bool narrow_history(history_rows *history)
             wide |= !isnan(history->items[row].values[i]);
             history->items[row].values[i] = UNMEASURED;
         }
+        *history->items[row].diagnosis = '\0';
         left -= wide;
     }
     return left < history->count / 4;

@@ -42,3 +42,11 @@ enum source source_named(const char *name)
     }
     return SOURCE_NONE;
 }
+
+source_set sources_recorded(void)
+{
+    source_set set = {0};
+    for (enum source source = 0; source < SOURCE_COUNT; source++)
+        sources_add(&set, source_infos[source].recorded ? source : SOURCE_NONE);
+    return set;
+}

@@ -44,6 +44,21 @@ double cell_number(const struct column *column, const void *row)
     }
 }
 
+bool rows_have_one_key(const struct table *table, const void *left, const void *right)
+{
+    bool keyed = false;
+    COLUMN_EACH(column, table) {
+        if (column->over_time != AS_KEY)
+            continue;
+        const char *a = (const char *)left + column->offset;
+        const char *b = (const char *)right + column->offset;
+        if ((column->type >= TYPE_TEXT ? strcmp(a, b) : memcmp(a, b, column->size)) != 0)
+            return false;
+        keyed = true;
+    }
+    return keyed;
+}
+
 void *rows_add(const struct table *table, struct rows *rows, const void *row)
 {
     void *copy = list_add_item(&rows->items, &rows->count, &rows->capacity, table->row_size);

@@ -4,10 +4,13 @@
 
 #include "profilefs/base/cost.h"
 #include "profilefs/model/module.h"
+#include "profilefs/sources/scheduling.h"
 
 /* Reading procfs is nearly all the cost of a long list, and several threads can share it. */
 #define ROWS_PER_THREAD 500
 #define EXTRA_THREADS_MAX 3
+
+#define UNTRACED_MAX 64
 
 struct row_queue {
     const struct target *target;
@@ -76,11 +79,21 @@ static int list_members(const struct target *target, pid_list *ids)
     return target->container->running ? cgroup_list_processes(&target->container->cgroup, ids) : 0;
 }
 
+/* Without the tracer each must be read to tell, which is too dear for many. */
+static int list_busiest(const struct target *target, pid_list *ids)
+{
+    int result = scheduling_busiest(target->model, target->container,
+                                    schema_tables[TABLE_PROCESSES].rows_recorded, ids);
+    if (result != -ENOTSUP)
+        return result;
+    result = list_members(target, ids);
+    return ids->count > UNTRACED_MAX ? -E2BIG : result;
+}
+
 static void fill(const struct target *target, source_set sources, struct profile *profile)
 {
-    (void)sources;
     CLEANUP(list_free) pid_list ids = {0};
-    if (list_members(target, &ids) < 0)
+    if ((WANTS(sources, SOURCE_PROCESSES) ? list_members : list_busiest)(target, &ids) < 0)
         return;
     struct row_queue queue = {target, &ids, calloc(ids.count + 1, sizeof(*queue.rows)), 0, 0};
     if (!queue.rows)
@@ -118,7 +131,7 @@ static void conclude(struct model *model, source_set sources, struct profile *pr
 }
 
 const struct module processes_module = {
-    .sources = SOURCE_LIST(SOURCE_PROCESSES),
+    .sources = SOURCE_LIST(SOURCE_PROCESSES, SOURCE_BUSIEST),
     .fill = fill,
     .conclude = conclude,
 };

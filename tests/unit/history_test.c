@@ -184,98 +184,6 @@ static void a_stopped_subject_leaves_memory_and_keeps_its_rows(void **state)
     }
 }
 
-/* The linker puts this in place of discovery's, which would need real cgroups. */
-static uid_t web_owner;
-int __wrap_container_by_name(struct model *model, const char *name, struct container *container)
-{
-    (void)model;
-    container->owner = web_owner;
-    return strcmp(name, "web") == 0 ? 0 : -ENOENT;
-}
-
-static int figures_at(struct subject subject, int64_t time, struct figures *figures)
-{
-    CLEANUP(profile_free) struct profile profile;
-    subject.at_ms = (uint64_t)(time + store_clock_skew(CLOCK)) * 1000 + 500;
-    int result = model_profile(store_model, &subject, SOURCES(SOURCE_INFO), NULL, &profile);
-    *figures = profile.figures;
-    return result;
-}
-
-static void a_past_subject_has_the_figures_of_the_row_that_covers_its_time(void **state)
-{
-    (void)state;
-    const struct subject subject = {.kind = SUBJECT_CONTAINER, .name = "web"};
-    int64_t end = store_clock_now(CLOCK) / MINUTE * MINUTE;
-    int64_t old = end - 5 * HOUR;
-    series_start(SERIES, store_of(store_model), old, WINDOW);
-    run_windows(old, old + HOUR, WINDOW);
-    run_windows(end - 10 * MINUTE, end - 5 * MINUTE, WINDOW);
-
-    struct figures figures;
-    assert_int_equal(figures_at(subject, end - 8 * MINUTE + 13, &figures), 0);
-    assert_true(figures.of[FIGURE_LATENCY] == 9 && figures.of[FIGURE_QUEUE_SIZE] == 2);
-    assert_true(figures.of[FIGURE_MEMORY_MB] == (end / MINUTE - 8) % 1000);
-    size_t measured = 0;
-    for (size_t i = 0; i < FIGURE_COUNT; i++)
-        measured += !isnan(figures.of[i]);
-    assert_int_equal(measured, 5); /* and the two about requests */
-
-    assert_int_equal(figures_at(subject, old + 7 * MINUTE + 59, &figures), 0);
-    assert_true(figures.of[FIGURE_LATENCY] == 9 && figures.of[FIGURE_QUEUE_SIZE] == 2.5);
-    assert_true(figures.of[FIGURE_MEMORY_MB] == (old / MINUTE + 7) % 1000);
-
-    const int64_t gaps[] = {end - 8 * DAY,
-                            old - 1,
-                            old + HOUR,
-                            end - 10 * MINUTE - WINDOW - 1,
-                            end - 5 * MINUTE - WINDOW + 1,
-                            end + DAY};
-    for (size_t i = 0; i < COUNT_OF(gaps); i++)
-        assert_int_equal(figures_at(subject, gaps[i], &figures), -ENOENT);
-    series_stop(SERIES, end);
-}
-
-static void a_past_subject_has_only_its_own_rows(void **state)
-{
-    (void)state;
-    int64_t time = store_clock_now(CLOCK) - MINUTE;
-    series_start(SERIES, store_of(store_model), time, WINDOW);
-    const struct series_key keys[] = {{0, "container/web"},
-                                      {1000, "container/web"},
-                                      {0, "container/gone"},
-                                      {0, "node"},
-                                      {0, "job/web"}};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        series_append(SERIES, &keys[i],
-                      &(struct sample){time, {[RECORDED_MEMORY_MB] = (int64_t)i * 1000}});
-
-    static const struct {
-        struct subject subject;
-        uid_t web_owner;
-        int key; /* or -1 for none */
-    } cases[] = {
-        {{.kind = SUBJECT_CONTAINER, .name = "web"}, 0, 0},
-        {{.kind = SUBJECT_CONTAINER, .name = "web"}, 1000, 1},
-        {{.kind = SUBJECT_CONTAINER, .name = "web"}, 1001, -1},
-        {{.kind = SUBJECT_CONTAINER, .name = "gone"}, 0, -1},
-        {{.kind = SUBJECT_CONTAINER, .node = "far", .name = "web"}, 0, -1},
-        {{.kind = SUBJECT_EXITED, .name = "web"}, 0, -1},
-        {{.kind = SUBJECT_NODE}, 1000, 3},
-        {{.kind = SUBJECT_NODE, .node = "far"}, 0, -1},
-        {{.kind = SUBJECT_JOB, .name = "web"}, 1000, 4},
-    };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct figures figures;
-        web_owner = cases[i].web_owner;
-        int result = figures_at(cases[i].subject, time, &figures);
-        assert_int_equal(result, cases[i].key < 0 ? -ENOENT : 0);
-        assert_true(result < 0 || figures.of[FIGURE_MEMORY_MB] == cases[i].key);
-    }
-    web_owner = 0;
-    series_stop(SERIES, time);
-}
-
 static void rows_are_compact_and_damaged_ones_end_the_reading(void **state)
 {
     (void)state;
@@ -489,8 +397,6 @@ int main(void)
         STORE_TEST(drafts_that_fill_the_spool_become_a_journal),
         STORE_TEST(no_row_stays_out_of_the_journal_for_a_minute),
         STORE_TEST(a_stopped_subject_leaves_memory_and_keeps_its_rows),
-        STORE_TEST(a_past_subject_has_the_figures_of_the_row_that_covers_its_time),
-        STORE_TEST(a_past_subject_has_only_its_own_rows),
         cmocka_unit_test(a_minute_has_the_cpu_time_of_its_rows),
         cmocka_unit_test(a_joint_peak_adds_up_only_runs_that_overlapped),
         cmocka_unit_test(a_late_starter_does_not_stretch_the_row_of_its_job),

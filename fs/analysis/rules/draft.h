@@ -5,7 +5,6 @@
 
 #define RULES_MAX 256
 #define DEFINITIONS_MAX 1024
-#define RULE_NAME_SIZE 48
 
 enum rule_key {
     KEY_ENABLED,

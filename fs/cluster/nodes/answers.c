@@ -19,11 +19,17 @@ static int measure(struct model *model, const struct question *question, struct 
     if (question->as_peer)
         return model_measure_peer(&(struct read_context){.model = model}, &subject,
                                   question->sources, 0, profile);
-    subject = (struct subject){.kind = SUBJECT_NODE};
-    int result = *question->container
+    subject.kind = *question->container ? SUBJECT_CONTAINER : SUBJECT_NODE;
+    subject.at_ms = question->at_ms;
+    int result = *question->container && !question->at_ms
                      ? model_find(model, SUBJECT_CONTAINER, "", question->container, &subject)
                      : 0;
     return result < 0 ? result : model_measure(model, &subject, question->sources, profile);
+}
+
+static json_t *if_past(const struct question *question)
+{
+    return question->at_ms ? json_true() : NULL;
 }
 
 static int answer_profile(struct model *model, const struct question *question, struct buffer *text)
@@ -34,7 +40,9 @@ static int answer_profile(struct model *model, const struct question *question, 
         return result;
     for (bool cut = false;; cut = true) {
         text->length = 0;
-        result = message_encode(json_pack("{so}", "profile", profile_to_json(&profile)), text);
+        result = message_encode(
+            json_pack("{soso*}", "profile", profile_to_json(&profile), "past", if_past(question)),
+            text);
         if (result != -EMSGSIZE || (cut && !profile_shorten(&profile)))
             return result;
         if (!cut) {
@@ -98,7 +106,9 @@ static int answer_containers(struct model *model, const struct question *questio
     CLEANUP(list_free) listing entries = {0};
     json_auto_t *names = json_array();
     uint64_t last = 0, next = 0;
-    int result = model_list(model, SUBJECT_CONTAINER, "", &entries);
+    struct subject node = {.kind = SUBJECT_NODE, .at_ms = question->at_ms};
+    int result = node.at_ms ? model_list_past(model, &node, &entries)
+                            : model_list(model, SUBJECT_CONTAINER, "", &entries);
     LIST_EACH(entry, &entries) {
         if (entry->id <= question->after)
             continue;
@@ -112,8 +122,9 @@ static int answer_containers(struct model *model, const struct question *questio
     }
     if (result < 0)
         return result;
-    return message_encode(
-        json_pack("{sOso*}", "names", names, "after", next ? id_to_json(next) : NULL), text);
+    return message_encode(json_pack("{sOso*so*}", "names", names, "past", if_past(question),
+                                    "after", next ? id_to_json(next) : NULL),
+                          text);
 }
 
 static int make_answer(struct answers *answers, const struct question *question,

@@ -49,7 +49,8 @@ int question_encode(const struct question *question, struct buffer *text)
             json_array_append_new(sources, json_string(source_infos[source].name)) < 0)
             return -ENOMEM;
     }
-    return message_encode(json_pack("{sssosOso*so*}", "ask", question_names[question->kind],
+    return message_encode(json_pack("{ss so* so sO so* so*}", "ask", question_names[question->kind],
+                                    "at", question->at_ms ? id_to_json(question->at_ms) : NULL,
                                     "container", codec_from_text(question->container), "sources",
                                     sources, "after",
                                     question->after ? id_to_json(question->after) : NULL, "peer",
@@ -78,6 +79,10 @@ int question_decode(const void *bytes, size_t length, struct question *question)
     codec_to_text(json_object_get(json, "container"), question->container, NAME_SIZE);
     if (!field_id(json, "after", &question->after))
         question->after = 0;
+    if (json_object_get(json, "at") &&
+        (!field_id(json, "at", &question->at_ms) || !question->at_ms ||
+         question->at_ms > POINT_IN_TIME_MAX * 1e3))
+        return -EBADMSG;
     const json_t *sources = json_object_get(json, "sources");
     for (size_t i = 0; i < json_array_size(sources); i++)
         sources_add(&question->sources,
@@ -133,6 +138,9 @@ static int ask(struct questions *questions, const char *node, const struct quest
     if (result < 0)
         return -EHOSTUNREACH;
     const char *error = json_string_value(json_object_get(*answer, "error"));
+    /* A release that keeps no past would have answered for the present. */
+    if (!error && question->at_ms && !json_is_true(json_object_get(*answer, "past")))
+        return -ENOENT;
     return !error ? 0 : strcmp(error, "not_found") == 0 ? -ENOENT : -EREMOTEIO;
 }
 
@@ -153,16 +161,18 @@ static int ask_about(struct questions *questions, const struct subject *subject,
         return result;
     result = profile_from_json(json_object_get(answer, "profile"), profile);
     TABLE_EACH(table) {
-        if (source_infos[table->source].per_reader)
+        if (source_infos[table->source].per_reader && !question->at_ms)
             profile_clear_table(profile, table);
     }
+    if (result == 0 && profile_is_past(profile) != (question->at_ms != 0))
+        result = -EBADMSG;
     return result == -EBADMSG ? reject_answer() : result;
 }
 
 int ask_for_profile(struct questions *questions, const struct subject *subject, source_set sources,
                     struct profile *profile)
 {
-    struct question question = {QUESTION_PROFILE, .sources = sources};
+    struct question question = {QUESTION_PROFILE, .sources = sources, .at_ms = subject->at_ms};
     return ask_about(questions, subject, &question, ANSWER_TIMEOUT_MS, profile);
 }
 
@@ -200,6 +210,7 @@ int ask_for_name(struct questions *questions, const char *node, const char *want
     return 0;
 }
 
+/* Without `questions`, the names are not remembered as present. */
 static int add_page(struct questions *questions, const char *node, const json_t *names,
                     listing *entries)
 {
@@ -212,14 +223,16 @@ static int add_page(struct questions *questions, const char *node, const json_t 
             continue;
         if (listing_add(entries, name, 0) < 0)
             return -ENOMEM;
-        cache_add(questions, node, name);
+        if (questions)
+            cache_add(questions, node, name);
     }
     return 0;
 }
 
-int ask_for_containers(struct questions *questions, const char *node, listing *entries)
+int ask_for_containers(struct questions *questions, const char *node, uint64_t at_ms,
+                       listing *entries)
 {
-    struct question question = {.kind = QUESTION_CONTAINERS};
+    struct question question = {.kind = QUESTION_CONTAINERS, .at_ms = at_ms};
     uint64_t began_ns = boot_ns();
     for (uint64_t spent_ms = 0; spent_ms < ANSWER_TIMEOUT_MS;
          spent_ms = (boot_ns() - began_ns) / NS_PER_MS) {
@@ -227,7 +240,8 @@ int ask_for_containers(struct questions *questions, const char *node, listing *e
         int result =
             ask(questions, node, &question, (unsigned)(ANSWER_TIMEOUT_MS - spent_ms), &answer);
         if (result == 0)
-            result = add_page(questions, node, json_object_get(answer, "names"), entries);
+            result =
+                add_page(at_ms ? NULL : questions, node, json_object_get(answer, "names"), entries);
         if (result < 0)
             return result;
         if (!field_id(answer, "after", &question.after))

@@ -11,6 +11,7 @@ struct history {
     struct series_table series;
     struct tenures tenures;
     struct row_maker maker;
+    struct rule_names rule_names;
 };
 
 extern const struct module history_module;
@@ -59,53 +60,13 @@ void history_fill(struct model *model, const struct history_key *key, source_set
         return;
     bool all = WANTS(sources, SOURCE_HISTORY);
     struct collector collector = collector_of(model, all ? HISTORY_SECONDS : HOUR, from, until);
+    collector.rule_names = all ? &history_of(model)->rule_names : NULL;
     int64_t as_of = collector.until;
     /* A row has the time of its window's end, which the skew may round up. */
     collector.until += model_settings(model)->window_seconds + 1;
     profile->measured[TABLE_HISTORY] = collect(model, key, as_of, all, &collector) == 0;
     LIST_FREE(&profile->history);
     profile->history = collector.rows;
-}
-
-/* A window's row has the time of its end, and a minute's row that of its start. */
-static int fill_from_row(struct model *model, const struct history_key *key, uint64_t at_ms,
-                         struct figures *figures)
-{
-    struct collector collector = collector_of(model, HISTORY_SECONDS, 0, INFINITY);
-    int64_t time = (int64_t)(at_ms / 1000) - collector.skew;
-    int64_t window = model_settings(model)->window_seconds;
-    bool by_minute = time < collector.by_minute_until;
-    int64_t earliest = by_minute ? time - time % MINUTE : time;
-    int64_t latest = by_minute && window <= MINUTE ? earliest : time + window;
-    if (earliest < collector.from)
-        return -ENOENT;
-
-    collector.from = earliest;
-    collector.until = latest + MINUTE;
-    int result = collect(model, key, INT64_MAX, true, &collector);
-    if (result == 0 && (collector.rows.count == 0 || collector.first.time > latest))
-        result = -ENOENT;
-    LIST_FREE(&collector.rows);
-    for (size_t i = 0; result == 0 && i < RECORDED_COUNT; i++) {
-        if (recorded_columns[i].figure != NO_FIGURE)
-            figures->of[recorded_columns[i].figure] = sample_value(&collector.first, i);
-    }
-    return result;
-}
-
-static int profile_past(struct model *model, const struct subject *subject, source_set sources,
-                        struct profile *profile)
-{
-    (void)sources;
-    /* Access goes by who has the name now, so an earlier owner's rows are out of reach. */
-    struct container container = {0};
-    bool known = subject->kind == SUBJECT_CONTAINER
-                     ? container_by_name(model, subject->name, &container) == 0
-                     : subject->kind == SUBJECT_NODE || subject->kind == SUBJECT_JOB;
-    if (!known || *subject->node)
-        return -ENOENT;
-    struct history_key key = {subject->kind, subject->name, container.owner};
-    return fill_from_row(model, &key, subject->at_ms, &profile->figures);
 }
 
 static void fill(const struct target *target, source_set sources, struct profile *profile)
@@ -168,10 +129,24 @@ static void load_late(void *context)
     buffer_free(&journal.records);
 }
 
-static void on_window_ended(struct model *model, const struct change *change)
+static void on_reviewed(struct model *model, const struct change *change)
 {
-    (void)change;
+    struct history *history = history_of(model);
+    const struct profile *profile = change->profile;
+    const struct finding_row *worst = profile->findings.count ? profile->findings.items : NULL;
+    if (profile->measured[TABLE_FINDINGS] && !change->review->cut_short)
+        rows_reviewed(&history->maker, change->container, change->review->to_ns,
+                      worst ? worst->severity : 0,
+                      worst ? rule_names_number(&history->rule_names, worst->rule) : 0);
+}
+
+/* After a review, or before the next window's rows if that is late. */
+static void take_rows(struct model *model, const struct change *change)
+{
     LOCKED(&history_of(model)->maker.mutex); /* see load_late */
+    if (!unjudged_pass_on(&history_of(model)->maker.unjudged) &&
+        change->kind == CHANGE_WINDOW_ENDING)
+        return;
     series_maintain(&history_of(model)->series, now_of(model));
     if (!is_loaded(history_of(model)))
         store_wake(store_of(model));
@@ -182,6 +157,7 @@ static int start(struct model *model, struct error *error)
     struct history *history = history_of(model);
     struct store *store = store_of(model);
     int64_t now = store_clock_now(store_clock(store));
+    history->rule_names.store = store;
     tenures_start(&history->tenures, store, now);
     int result = series_start(&history->series, store, now, model_settings(model)->window_seconds);
     if (result == 0)
@@ -199,6 +175,7 @@ static void stop(struct model *model)
     rows_stop(&history->maker);
     tenures_stop(&history->tenures);
     series_stop(&history->series, now_of(model));
+    LIST_FREE(&history->rule_names.known);
 }
 
 const struct module history_module = {
@@ -212,7 +189,7 @@ const struct module history_module = {
     .on[CHANGE_ENDED] = on_ended,
     .on[CHANGE_REMOVED] = on_removed,
     .on[CHANGE_SAMPLED] = on_sampled,
-    .on[CHANGE_WINDOW_ENDED] = on_window_ended,
-    .kinds = SUBJECTS_PAST,
-    .profile = profile_past,
+    .on[CHANGE_WINDOW_ENDING] = take_rows,
+    .on[CHANGE_REVIEWED] = on_reviewed,
+    .on[CHANGE_REVIEW_ENDED] = take_rows,
 };

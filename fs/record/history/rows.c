@@ -51,7 +51,7 @@ static void close_row(struct row_maker *maker, struct open_row *row)
     struct sample sample = tally_finish(&row->tally, time_at(maker, row->id.to_ns));
     if (row->kept)
         row->kept->to_ns = 0;
-    series_append(maker->series, &row->id.key, &sample);
+    unjudged_add(&maker->unjudged, &row->id.key, row->id.to_ns, &sample);
     HASH_DEL(maker->open, row);
     free(row);
 }
@@ -200,6 +200,20 @@ void rows_sampled(struct row_maker *maker, const struct target *target,
         peaks_expire(maker->peaks, 3 * maker->window_ns / 2);
 }
 
+void rows_reviewed(struct row_maker *maker, const struct container *container, uint64_t to_ns,
+                   double severity, int64_t rule)
+{
+    struct series_key key =
+        container ? series_key_of(SUBJECT_CONTAINER, container->name, container->owner)
+                  : series_key_of(SUBJECT_NODE, "", 0);
+    LOCKED(&maker->mutex);
+    unjudged_tell(&maker->unjudged, &key, window_start_ns(maker, to_ns), severity, rule);
+    if (!container || !container_is_job_member(maker->model, container))
+        return;
+    key = series_key_of(SUBJECT_JOB, container->job, 0);
+    unjudged_tell(&maker->unjudged, &key, window_start_ns(maker, to_ns), severity, rule);
+}
+
 static void open_peaks(struct row_maker *maker)
 {
     struct error why = {"turned off by no-bpf"};
@@ -220,7 +234,7 @@ int rows_start(struct row_maker *maker, struct model *model, struct series_table
                                 .window_ns = model_settings(model)->window_seconds * NS_PER_SECOND,
                                 .meters = keep_region("history_meters", METERS_BYTES),
                                 .kept = keep_region("history_open_rows", KEPT_BYTES)};
-    if (!maker->meters || !maker->kept)
+    if (!maker->meters || !maker->kept || unjudged_start(&maker->unjudged, series) < 0)
         return -errno;
     close_kept_rows(maker);
     open_peaks(maker);
@@ -232,6 +246,7 @@ void rows_stop(struct row_maker *maker)
 {
     LOCKED(&maker->mutex);
     close_rows_until(maker, UINT64_MAX);
+    unjudged_stop(&maker->unjudged);
     peaks_close(maker->peaks);
     munmap(maker->meters, METERS_BYTES);
     munmap(maker->kept, KEPT_BYTES);

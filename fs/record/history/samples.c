@@ -10,7 +10,8 @@ enum field_index {
     FIELD_COLUMNS, /* the first five */
     FIELD_MEMORY_REST = FIELD_COLUMNS + 5,
     FIELD_SPAN, /* twice the seconds, and one more if it is partial */
-    FIELDS = RECORDED_COUNT + 3
+    FIELD_RULE = RECORDED_SEVERITY + 4,
+    FIELDS = RECORDED_COUNT + 4
 };
 
 #define MEMORY_SCALE 1000
@@ -19,7 +20,6 @@ enum field_index {
 /* Store format 1 had these, and counts them from 0. A row without a later one has it unmeasured. */
 #define FIRST_COLUMNS 4
 
-#define NUMBER_BITS 56 /* so that no sum of a few numbers overflows */
 _Static_assert(FIELDS <= NUMBER_BITS, "each field needs a bit");
 
 struct sample_cursor sample_cursor_at(int64_t time)
@@ -46,67 +46,11 @@ double sample_value(const struct sample *sample, size_t column)
     return value < 0 ? UNMEASURED : value / recorded_columns[column].scale;
 }
 
-static void leb128_append(struct buffer *bytes, uint64_t number)
-{
-    unsigned char encoded[10];
-    size_t length = 0;
-    for (; number >= 0x80; number >>= 7)
-        encoded[length++] = (unsigned char)(number | 0x80);
-    encoded[length++] = (unsigned char)number;
-    buffer_append(bytes, encoded, length);
-}
-
-void number_append(struct buffer *bytes, int64_t number)
-{
-    leb128_append(bytes, number < 0 ? ~((uint64_t)number << 1) : (uint64_t)number << 1);
-}
-
-struct byte_reader byte_reader_of(const void *bytes, size_t length)
-{
-    const unsigned char *first = bytes;
-    return (struct byte_reader){first, length ? first + length : first};
-}
-
-static bool leb128_next(struct byte_reader *reader, uint64_t *number)
-{
-    *number = 0;
-    for (unsigned shift = 0; shift < NUMBER_BITS && reader->next != reader->end; shift += 7) {
-        unsigned char byte = *reader->next++;
-        *number |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
-}
-
-bool number_next(struct byte_reader *reader, int64_t *number)
-{
-    uint64_t zigzag;
-    if (!leb128_next(reader, &zigzag))
-        return false;
-    *number = zigzag & 1 ? -(int64_t)(zigzag >> 1) - 1 : (int64_t)(zigzag >> 1);
-    return true;
-}
-
-void counted_append(struct buffer *record, const void *bytes, size_t length)
-{
-    number_append(record, (int64_t)length);
-    buffer_append(record, bytes, length);
-}
-
-bool counted_next(struct byte_reader *record, struct byte_reader *piece)
-{
-    int64_t length = 0;
-    if (!number_next(record, &length) || length < 0 || length > record->end - record->next)
-        return false;
-    *piece = byte_reader_of(record->next, (size_t)length);
-    record->next += length;
-    return true;
-}
-
 static size_t field_of(size_t column)
 {
-    return FIELD_COLUMNS + column < FIELD_MEMORY_REST ? FIELD_COLUMNS + column : column + 3;
+    if (FIELD_COLUMNS + column < FIELD_MEMORY_REST)
+        return FIELD_COLUMNS + column;
+    return column + 3 < FIELD_RULE ? column + 3 : column + 4;
 }
 
 static void split_into_fields(const struct sample_cursor *row, int64_t fields[FIELDS])
@@ -119,6 +63,7 @@ static void split_into_fields(const struct sample_cursor *row, int64_t fields[FI
     fields[FIELD_MEMORY_REST] = *memory < 0 ? 0 : *memory - whole * MEMORY_SCALE;
     *memory = whole;
     fields[FIELD_SPAN] = 2 * row->last.seconds + row->last.partial;
+    fields[FIELD_RULE] = row->last.rule;
 }
 
 void samples_append(struct buffer *bytes, struct sample_cursor *cursor, const struct sample *sample)
@@ -152,6 +97,7 @@ static bool join_fields(const int64_t fields[FIELDS], struct sample_cursor *row)
     row->last.time += row->step;
     row->last.seconds = fields[FIELD_SPAN] / 2;
     row->last.partial = fields[FIELD_SPAN] % 2;
+    row->last.rule = fields[FIELD_RULE];
     for (size_t i = 0; i < RECORDED_COUNT; i++)
         row->last.values[i] = fields[field_of(i)];
     int64_t *memory = &row->last.values[RECORDED_MEMORY_MB];
@@ -159,7 +105,7 @@ static bool join_fields(const int64_t fields[FIELDS], struct sample_cursor *row)
         *memory = *memory * MEMORY_SCALE + fields[FIELD_MEMORY_REST];
 
     bool sane = row->step >= 0 && is_sane(row->last.time) && fields[FIELD_SPAN] >= 0 &&
-                fields[FIELD_SPAN] <= INT32_MAX;
+                fields[FIELD_SPAN] <= INT32_MAX && is_sane(row->last.rule);
     for (size_t i = 0; i < RECORDED_COUNT; i++)
         sane &= is_sane(row->last.values[i]);
     return sane;
@@ -168,7 +114,7 @@ static bool join_fields(const int64_t fields[FIELDS], struct sample_cursor *row)
 bool samples_next(struct byte_reader *reader, struct sample_cursor *cursor)
 {
     uint64_t changed;
-    if (!is_sane(cursor->last.time) || !leb128_next(reader, &changed))
+    if (!is_sane(cursor->last.time) || !leb128_next(reader, NUMBER_BITS, &changed))
         return false;
 
     /* A later version may have written more columns. */
@@ -196,7 +142,8 @@ static struct sample summarize(const struct minute *minute)
     if (minute->partial && minute->window && minute->seconds < MINUTE)
         idle = (MINUTE - minute->seconds) / minute->window * minute->window;
 
-    struct sample sample = {.time = minute->time, .seconds = minute->seconds + idle};
+    struct sample sample = {
+        .time = minute->time, .rule = minute->rule, .seconds = minute->seconds + idle};
     for (size_t i = 0; i < RECORDED_COUNT; i++) {
         double weight = minute->weights[i];
         double divisor = keeps_highest(i)                        ? 1
@@ -222,6 +169,8 @@ bool minute_add(struct minute *minute, const struct sample *sample, struct sampl
     minute->window = minute->rows++ ? MIN(minute->window, sample->seconds) : sample->seconds;
     minute->seconds += sample->seconds;
     minute->partial |= sample->partial;
+    if ((double)sample->values[RECORDED_SEVERITY] > minute->values[RECORDED_SEVERITY])
+        minute->rule = sample->rule;
     double weight = (double)MAX(sample->seconds, 1);
     for (size_t i = 0; i < RECORDED_COUNT; i++) {
         double value = (double)sample->values[i];

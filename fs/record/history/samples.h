@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "profilefs/base/bytes.h"
 #include "profilefs/schema/profile.h"
 
 #define SAMPLE_UNMEASURED (-1)
@@ -14,6 +15,7 @@ struct sample {
     int64_t values[RECORDED_COUNT];
     int64_t seconds; /* that it covers; 0 in rows that were stored without */
     bool partial;    /* a run began or ended in it, so windows beside it with no row were idle */
+    int64_t rule;    /* that of the worst finding, as in rule_names.h, or 0 */
 };
 
 struct sample sample_of(int64_t time, const double values[RECORDED_COUNT]);
@@ -31,20 +33,8 @@ struct sample_cursor sample_cursor_at(int64_t time);
 void samples_append(struct buffer *bytes, struct sample_cursor *cursor,
                     const struct sample *sample);
 
-struct byte_reader {
-    const unsigned char *next, *end;
-};
-struct byte_reader byte_reader_of(const void *bytes, size_t length);
-
 /* Reads a row into `cursor->last`. False at the end, or where the bytes make no sense. */
 bool samples_next(struct byte_reader *reader, struct sample_cursor *cursor);
-
-void number_append(struct buffer *bytes, int64_t number);
-bool number_next(struct byte_reader *reader, int64_t *number);
-
-/* Bytes after their length. */
-void counted_append(struct buffer *record, const void *bytes, size_t length);
-bool counted_next(struct byte_reader *record, struct byte_reader *piece);
 
 /* Gathers the rows of one minute: the mean of each column, or its highest. */
 struct minute {
@@ -52,6 +42,7 @@ struct minute {
     unsigned rows;
     int64_t seconds, window; /* that its rows cover, and the least that one does */
     bool partial;
+    int64_t rule;
     double values[RECORDED_COUNT], weights[RECORDED_COUNT];
 };
 

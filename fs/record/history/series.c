@@ -431,8 +431,6 @@ void series_stop(struct series_table *table, int64_t now)
 
 static void collect_row(struct collector *collector, const struct sample *sample)
 {
-    if (collector->rows.count == 0)
-        collector->first = *sample;
     struct history_row *row = LIST_ADD(&collector->rows);
     collector->failed |= !row;
     if (!row)
@@ -441,6 +439,10 @@ static void collect_row(struct collector *collector, const struct sample *sample
     row->seconds = (double)sample->seconds;
     for (size_t i = 0; i < RECORDED_COUNT; i++)
         row->values[i] = sample_value(sample, i);
+    if (row->values[RECORDED_SEVERITY] == 0)
+        TEXT_COPY(row->diagnosis, "ok");
+    else if (sample->rule && collector->rule_names)
+        rule_names_text(collector->rule_names, sample->rule, row->diagnosis);
 }
 
 static void collect_minute(struct collector *collector, const struct sample *sample)

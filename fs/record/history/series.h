@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 
+#include "fs/record/history/rule_names.h"
 #include "fs/record/history/samples.h"
 #include "fs/record/store/clock.h"
 #include "profilefs/record/store.h"
@@ -64,7 +65,7 @@ struct collector {
     int64_t from, until; /* `from` moves on, past each row that is taken */
     int64_t by_minute_until, skew;
     history_rows rows;
-    struct sample first; /* the first of them, exactly */
+    struct rule_names *rule_names; /* without them, rows have no diagnosis but ok */
     struct minute minute;
     bool failed;
 };

@@ -71,7 +71,8 @@ static double unit_of(size_t amount)
 struct sample tally_finish(struct tally *tally, int64_t time)
 {
     double span_ms = age_ms(tally->from_ns, tally->to_ns);
-    double values[RECORDED_COUNT] = {[RECORDED_RESPONSE_TIME] = UNMEASURED};
+    double values[RECORDED_COUNT] = {
+        [RECORDED_RESPONSE_TIME] = UNMEASURED, [RECORDED_SEVERITY] = UNMEASURED};
     /* A run whose use is from a longer time than the row's adds its rate over that time. */
     LIST_EACH(use, &tally->uses) {
         double over_ms = fmax(use->span_ms, span_ms);

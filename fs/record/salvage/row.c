@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "fs/record/history/samples.h"
+#include "profilefs/base/bytes.h"
 
 /* It takes two bytes less than version 1's, so a record does not grow when it gains a payer. */
 #define CHECKSUM_MASK ((UINT64_C(1) << 47) - 1)

@@ -40,7 +40,7 @@ static json_t *cell_to_json(const struct column *column, const char *row)
 {
     const void *cell = row + column->offset;
     if (column->type >= TYPE_TEXT)
-        return codec_from_text(cell);
+        return *(const char *)cell ? codec_from_text(cell) : json_null();
     switch (column->type) {
     case TYPE_LETTER:
         return codec_from_text((char[]){*(const char *)cell, '\0'});

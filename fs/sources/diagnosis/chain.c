@@ -26,8 +26,6 @@
 #define HANGING_MS 5000
 #define HANGING_SHARE 0.9
 
-#define OWN_RULE "slow_peer"
-
 /* One subject's wait for one peer. */
 struct link {
     const struct verdict *peer; /* NULL if it is not a container, or was not examined */
@@ -54,7 +52,7 @@ struct verdict {
     double busy_threads, runnable_threads;
     double typical_ms, longest_ms; /* of its requests */
     const char *activity; /* the state that most of the busy ones are in, if there are enough */
-    struct link link;     /* for a finding of OWN_RULE */
+    struct link link;     /* for a finding of PEER_RULE */
 };
 
 /* The subjects whose peers are being examined. */
@@ -105,7 +103,7 @@ static bool is_outage(const struct finding_row *finding)
 
 static bool blames_a_peer(const struct verdict *verdict)
 {
-    return strcmp(verdict->finding.rule, OWN_RULE) == 0;
+    return strcmp(verdict->finding.rule, PEER_RULE) == 0;
 }
 
 /* The next link towards the root, or NULL. */
@@ -137,7 +135,7 @@ static void take_findings(struct verdict *verdict, const struct profile *profile
     bool passes_on = verdict->link.cost.for_requests;
     LIST_EACH(finding, &profile->findings) {
         if (verdict->finding.lost == 0 && finding->lost > 0 &&
-            (passes_on || strcmp(finding->rule, OWN_RULE) != 0))
+            (passes_on || strcmp(finding->rule, PEER_RULE) != 0))
             verdict->finding = *finding;
     }
     verdict->state = is_finished(profile) ? "exited" : "running";
@@ -412,8 +410,7 @@ static void describe(const struct chain *chain, const struct link *first,
     figures[FIGURE_ROOT_FAILED] = last->failed;
 }
 
-/* Another node may have sent them. */
-static void forget_blame(struct profile *profile)
+void chain_forget(struct profile *profile)
 {
     for (enum text text = TEXT_SLOW_PEER; text <= TEXT_ROOT_MESSAGE; text++)
         profile_set_text(profile, text, NULL);
@@ -424,7 +421,7 @@ static void forget_blame(struct profile *profile)
 static void blame(struct chain *chain, const struct path *path, struct profile *profile,
                   struct link *worst)
 {
-    forget_blame(profile);
+    chain_forget(profile); /* another node may have sent one */
     CLEANUP(list_free) LIST_OF(struct link) links = {0};
     LIST_EACH(row, &profile->peers) {
         struct link link = {0};

@@ -23,3 +23,6 @@ struct chain {
 void chain_follow(struct chain *chain, const struct subject *subject, struct profile *profile);
 
 void chain_release(struct chain *chain);
+
+/* Empties `slow_peer`. */
+void chain_forget(struct profile *profile);

@@ -4,6 +4,7 @@
  * and `conclude` then makes the findings, from what the reader may see.
  */
 #include "fs/sources/diagnosis/chain.h"
+#include "fs/sources/diagnosis/recorded.h"
 #include "fs/sources/diagnosis/rule_files.h"
 #include "profilefs/base/status.h"
 #include "profilefs/model/measure.h"
@@ -81,7 +82,7 @@ static void fill(const struct target *target, source_set sources, struct profile
 
 static void conclude(struct model *model, source_set sources, struct profile *profile)
 {
-    if (!WANTS(sources, SOURCE_DIAGNOSIS))
+    if (!WANTS(sources, SOURCE_DIAGNOSIS) || profile_is_past(profile))
         return;
     double ended = profile->figures.of[FIGURE_ENDED];
     struct evidence evidence = {.profile = profile,
@@ -117,6 +118,10 @@ static void free_chain(void *chain)
 static void relate(struct read_context *context, const struct subject *subject, source_set sources,
                    struct profile *profile)
 {
+    if (subject_is_past(subject)) {
+        recorded_choose(context->view, subject, profile);
+        return;
+    }
     if (!WANTS(sources, SOURCE_SLOW_PEER) || !has_peers(subject->kind))
         return;
     struct chain *chain = context->kept;

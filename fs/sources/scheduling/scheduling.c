@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "fs/sources/scheduling/busiest.h"
 #include "fs/sources/scheduling/estimate.h"
 #include "fs/sources/scheduling/exits.h"
 #include "profilefs/base/status.h"
@@ -149,9 +150,9 @@ static void fill(const struct target *target, source_set sources, struct profile
              isnan(profile->figures.of[FIGURE_QUEUE_SIZE]))
         estimate_node_queue(target, profile);
 
-    if (WANTS(sources, SOURCE_PROCESSES) && state->tracing)
+    if (WANTS(sources, SOURCE_PROCESSES, SOURCE_BUSIEST) && state->tracing)
         traced_fill_rows(&state->traced, target, profile);
-    else if (WANTS(sources, SOURCE_PROCESSES) && state->estimating)
+    else if (WANTS(sources, SOURCE_PROCESSES, SOURCE_BUSIEST) && state->estimating)
         estimate_fill_rows(&state->estimates, target, profile);
 }
 
@@ -244,7 +245,7 @@ const struct module scheduling_module = {
     .stop = stop,
     .status = report_status,
     .sources = SOURCE_LIST(SOURCE_INFO, SOURCE_CPU, SOURCE_LATENCY, SOURCE_QUEUE, SOURCE_BLOCKED,
-                           SOURCE_NEIGHBORS, SOURCE_PROCESSES, SOURCE_PRESSURE),
+                           SOURCE_NEIGHBORS, SOURCE_PROCESSES, SOURCE_BUSIEST, SOURCE_PRESSURE),
     .fill = fill,
     .entered = entered,
     .vacated = vacated,
@@ -371,6 +372,13 @@ int scheduling_live_processes(struct model *model, const struct container *conta
     for (size_t i = 0; result == 0 && i < slots.count; i++)
         result = add_live_process(traced->tracer, (uint32_t)slots.items[i], false, processes);
     return result;
+}
+
+int scheduling_busiest(struct model *model, const struct container *container, size_t most,
+                       pid_list *pids)
+{
+    struct traced *traced = traced_of(model);
+    return traced ? busiest_list(traced, container, most, pids) : -ENOTSUP;
 }
 
 int scheduling_tagged_processes(struct model *model, process_records *processes)

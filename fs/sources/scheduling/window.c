@@ -126,6 +126,12 @@ double window_cpu_percent(const struct window *window, const struct times *times
                    : UNMEASURED;
 }
 
+uint64_t window_last_running_ns(const struct window *window)
+{
+    return rise(window->newer ? window->newer->state_ns[STATE_RUNNING] : 0,
+                window->older ? window->older->state_ns[STATE_RUNNING] : 0);
+}
+
 static void window_recent_waits(const struct window *window, struct histogram *waits)
 {
     const struct baseline *older = window->older;

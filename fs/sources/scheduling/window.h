@@ -32,6 +32,9 @@ void window_recent_times(const struct window *window, const struct times *times,
                          uint64_t recent_ns[STATE_COUNT]);
 double window_cpu_percent(const struct window *window, const struct times *times);
 
+/* Its time on a CPU in the latest window that has ended. */
+uint64_t window_last_running_ns(const struct window *window);
+
 /* Turns totals into the recent waits, and gives their 99th percentile, or UNMEASURED. */
 double window_latency_ms(const struct window *window, struct histogram *waits);
 

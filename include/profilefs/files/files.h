@@ -12,7 +12,8 @@ enum directory {
     IN_JOB = 1 << 4,
     IN_CLUSTER = 1 << 5,
     IN_REQUEST = 1 << 6,
-    IN_SELF = 1 << 7, /* in self/ alone, beside the container's or node's files */
+    IN_SELF = 1 << 7,   /* in self/ alone, beside the container's or node's files */
+    IN_MOMENT = 1 << 8, /* at/TIME/ */
 
     IN_CN = IN_CONTAINER | IN_NODE,
     IN_CTN = IN_CONTAINER | IN_TASK | IN_NODE,
@@ -120,6 +121,9 @@ void file_columns(const struct file *file, struct file_columns *columns);
 
 /* Whether the profile has any of the file's figures and texts, or its table. */
 bool file_is_measured(const struct file *file, const struct profile *profile);
+
+/* Whether a past profile's directory has the file. */
+bool file_is_recorded(const struct file *file, const struct profile *profile);
 
 /* Makes all of those unmeasured. */
 void file_remove_from(const struct file *file, struct profile *profile);

@@ -24,6 +24,15 @@ struct origin {
     bool remote;
 };
 
+/* It points into the profile, which has SOURCE_INFO. */
+static inline struct origin origin_of(const struct subject *subject, const struct profile *profile)
+{
+    double owner = profile->figures.of[FIGURE_UID];
+    return (struct origin){subject->kind == SUBJECT_NODE ? NULL : profile->texts[TEXT_CGROUP],
+                           owner >= 0 && owner < (uid_t)-1 ? (uid_t)owner : (uid_t)-1,
+                           *subject->node};
+}
+
 /* AUDIENCE_NONE if the reader is to be told nothing of it. */
 static inline enum audience view_audience(const struct view *view, const struct origin *origin)
 {

@@ -12,3 +12,8 @@ void measure_fill(struct target *target, source_set sources, struct profile *pro
 /* Adds to a profile those of `sources`, and of all that they need, that are not yet `measured`. */
 void measure_more(const struct target *target, source_set sources, source_set *measured,
                   struct profile *profile);
+
+/* Relates a measured profile to others, applies the context's view, and then the rules. */
+void measure_conclude(struct read_context *context, const struct subject *subject,
+                      source_set sources, struct profile *profile);
+void read_context_release(struct read_context *context);

@@ -59,6 +59,9 @@ int listing_append(listing *entries, uint64_t id, uid_t owner, const char *name)
  */
 int model_list(struct model *model, enum subject_kind kind, const char *node, listing *entries);
 
+/* The containers of a node at its past time. Their owners are not given. */
+int model_list_past(struct model *model, const struct subject *node, listing *entries);
+
 /* The processes of a local container (descendants included) or of this node, by rising PID. */
 int model_list_tasks(struct model *model, const struct subject *subject, pid_list *pids);
 
@@ -117,3 +120,7 @@ typedef int profile_visitor(const struct subject *subject, const struct profile 
                             void *context);
 int model_each_container(struct model *model, source_set sources, const struct view *view,
                          profile_visitor *visit, void *context);
+
+/* The same for this node as `node` has it, which may be in the past. */
+int model_each_container_of(struct model *model, const struct subject *node, source_set sources,
+                            const struct view *view, profile_visitor *visit, void *context);

@@ -110,6 +110,7 @@ enum change_kind {
 /* The time that a review is of, on the boot clock. */
 struct review {
     uint64_t from_ns, to_ns;
+    bool cut_short; /* the worker is stopping, in the middle of a window */
 };
 
 struct change {
@@ -180,8 +181,8 @@ struct module {
 
     /*
      * Subjects that are not live on this node: a bit for each subject_kind. SUBJECT_NODE and
-     * SUBJECT_CONTAINER mean remote ones, and SUBJECTS_PAST any that has a time. As in model.h;
-     * `list` appends, in any order, and `profile` gets an initialized one.
+     * SUBJECT_CONTAINER mean remote ones, and SUBJECTS_PAST any local one that has a time. As in
+     * model.h; `list` appends, in any order, and `profile` gets an initialized one.
      */
     uint32_t kinds;
     int (*find)(struct model *model, enum subject_kind kind, const char *node, const char *name,
@@ -189,6 +190,8 @@ struct module {
     int (*list)(struct model *model, enum subject_kind kind, const char *node, listing *entries);
     int (*profile)(struct model *model, const struct subject *subject, source_set sources,
                    struct profile *profile);
+
+    int (*list_past)(struct model *model, const struct subject *node, listing *entries);
 
     /* For a remote container: see model_measure_peer. */
     int (*peer_profile)(struct model *model, const struct subject *subject, source_set sources,

@@ -40,6 +40,18 @@ enum merge {
     MERGE_ROWS, /* for a table: the first rows of each member */
 };
 
+/* How a recorded figure or cell combines when windows become a minute. */
+enum over_time {
+    AS_LATEST,
+    AS_SUM,
+    AS_PEAK,
+    AS_MEAN,     /* over time; a row counts as 0 where it is absent */
+    AS_WEIGHTED, /* a mean by the figure's `weight`, or by the cells that WEIGH */
+    AS_SHARE,    /* a row's percentage of the column that ORDERS */
+    AS_KEY,      /* such cells tell which rows are one */
+    AS_NOTHING,  /* it is not recorded */
+};
+
 /* A line of metrics.prom: a counter if its name ends in _total, else a gauge. */
 struct metric {
     const char *name; /* NULL for none. Figures that share one follow the first, which has `help` */
@@ -70,6 +82,8 @@ struct field {
     enum value_type type;
     int decimals;
     enum merge merge;
+    enum over_time over_time;
+    enum figure weight;
     struct metric metric;
 };
 extern const struct field figure_fields[FIGURE_COUNT];

@@ -11,6 +11,7 @@
 
 #define HOST_NEIGHBOR "(host)"
 #define HIDDEN_NAME "(other)"
+#define PEER_RULE "slow_peer" /* the finding that the file of that name explains */
 
 extern const char *const thread_state_names[STATE_COUNT];
 
@@ -39,6 +40,9 @@ void profile_init(struct profile *profile, enum subject_kind kind);
 /* Leaves it as profile_init does. Also accepts one that is all zeroes. */
 void profile_free(struct profile *profile);
 
+/* `copy` needs no setting up, and is to be freed whatever the result. */
+int profile_copy(const struct profile *profile, struct profile *copy);
+
 /* Copies `value`; NULL or "" leaves the text out. */
 void profile_set_text(struct profile *profile, enum text text, const char *value);
 
@@ -64,6 +68,12 @@ void profile_summarize_waits(struct profile *profile);
 
 /* NAN where it is not known. */
 double timer_quantile_ms(const struct counter_row *timer, double quantile);
+
+/* Whether it is a record from at/. */
+static inline bool profile_is_past(const struct profile *profile)
+{
+    return !isnan(profile->figures.of[FIGURE_TIME]);
+}
 
 /* Whether `state` in its `info` is this. */
 bool profile_in_state(const struct profile *profile, const char *state);

@@ -16,6 +16,7 @@ struct source_info {
     bool waits;          /* on a task, a disk or a timer, so the end of a run goes without it */
     bool costly;         /* too much work to do for each window */
     bool per_reader;     /* made for each reader from the rest, so never stored or sent */
+    bool recorded;       /* measured for each window, and its figures kept for at/ */
     enum source covers;  /* another source, whose figures this one gives too */
     enum source instead; /* gives its figures without waiting, to rules and profile.json */
 };
@@ -76,6 +77,7 @@ static inline bool sources_empty(source_set set)
 }
 
 source_set sources_all(void);
+source_set sources_recorded(void);
 
 /* The set, and the sources that its members cover. */
 source_set sources_covered(source_set set);

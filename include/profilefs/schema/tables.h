@@ -7,6 +7,7 @@
 
 #define COMMAND_SIZE 64 /* the kernel's name for a thread, not its command line */
 #define COUNTER_NAME_SIZE 256
+#define RULE_NAME_SIZE 48
 #define ADDRESS_SIZE 56 /* as long as "[IPv6]:PORT" */
 #define PEER_NAME_SIZE (NODE_NAME_SIZE + NAME_SIZE)
 #define REST_NAME "(rest)" /* a last row, for all that had no room */
@@ -30,6 +31,7 @@ struct history_row {
     double time; /* seconds since 1970 */
     double values[RECORDED_COUNT];
     double seconds; /* that it covers, or 0 if that is not known, as on another node */
+    char diagnosis[RULE_NAME_SIZE];
 };
 
 /* How a column of `history` combines. */
@@ -74,6 +76,7 @@ struct column {
     int decimals;
     int width; /* in plain text, at least; negative aligns to the left */
     unsigned roles;
+    enum over_time over_time;
     struct metric metric;
 
     /* For a column of `history`. */
@@ -82,6 +85,7 @@ struct column {
     double scale; /* it is stored as a whole number of 1/scale */
 };
 #define COLUMNS_MAX 32
+#define ROW_SIZE_MAX 2048
 
 /* By enum recorded. */
 extern const struct column *const recorded_columns;
@@ -107,7 +111,8 @@ struct table {
     size_t offset, row_size;      /* of its list in struct profile, and of an item in that */
     enum table_id id;
     enum source source;
-    size_t rows_max; /* stored or sent */
+    size_t rows_max;      /* stored or sent */
+    size_t rows_recorded; /* for at/, if any */
     enum cut cut;
     enum merge merge;
     const char *keys;     /* the rows that rules may name, as TABLE.KEY.COLUMN */
@@ -141,6 +146,9 @@ const struct column *column_with_role(const struct table *table, enum column_rol
 
 /* UNMEASURED for a cell that holds no number. */
 double cell_number(const struct column *column, const void *row);
+
+/* Whether the table has cells that are AS_KEY, and these rows agree in them. */
+bool rows_have_one_key(const struct table *table, const void *left, const void *right);
 
 /* Appends a copy of `row`, which owns no histogram. Gives the copy, or NULL without memory. */
 void *rows_add(const struct table *table, struct rows *rows, const void *row);

@@ -21,6 +21,10 @@ int scheduling_find_process(struct model *model, pid_t pid, struct process_place
 int scheduling_live_processes(struct model *model, const struct container *container,
                               process_records *processes);
 
+/* Appends up to `most` of those of a container, or with NULL of all: the last window's busiest. */
+int scheduling_busiest(struct model *model, const struct container *container, size_t most,
+                       pid_list *pids);
+
 /* Announces every CHANGE_PROCESS_ENDED that is due before it returns. Not from within one. */
 int scheduling_flush(struct model *model);
 

@@ -1,0 +1,200 @@
+/* The module that keeps each review, and gives the subjects of at/. */
+#include "profilefs/record/past.h"
+
+#include <string.h>
+
+#include "fs/record/past/merger.h"
+#include "fs/record/past/scene.h"
+#include "fs/record/store/clock.h"
+#include "profilefs/base/moment.h"
+#include "profilefs/base/status.h"
+#include "profilefs/model/module.h"
+#include "profilefs/record/history.h"
+
+#define MERGES_A_WINDOW 3
+#define SCENE_LIFE_NS (5 * NS_PER_SECOND)
+
+struct past {
+    struct scenes scenes;
+
+    /* Only for the thread that reviews. */
+    struct recorder recorder;
+    struct merger merger;
+    bool recording, merge_due;
+};
+extern const struct module past_module;
+
+static struct past *past_of(struct model *model)
+{
+    return model_state(model, &past_module);
+}
+
+static int64_t ms_of(uint64_t ns)
+{
+    return (int64_t)(ns / NS_PER_MS);
+}
+
+static struct clocks read_clocks(struct model *model)
+{
+    struct clocks clocks = {.wall_offset_ms = llround(unix_seconds_at(0) * 1e3),
+                            .skew = store_clock_skew(store_clock(store_of(model)))};
+    TEXT_COPY(clocks.boot, past_of(model)->scenes.boot);
+    return clocks;
+}
+
+static void on_reviewed(struct model *model, const struct change *change)
+{
+    struct past *past = past_of(model);
+    const struct review *review = change->review;
+    if (!past->recording) {
+        struct clocks clocks = read_clocks(model);
+        past->merge_due |=
+            recorder_begin(&past->recorder, &clocks,
+                           (struct window_span){ms_of(review->from_ns), ms_of(review->to_ns)});
+    }
+    past->recording = true;
+    const struct container *container = change->target->container;
+    recorder_add(&past->recorder, container ? container_payer(container) : 0,
+                 container ? container->name : NODE_ENTRY,
+                 review->cut_short || change->profile->kind == SUBJECT_EXITED, change->profile);
+}
+
+static void on_review_ended(struct model *model, const struct change *change)
+{
+    struct past *past = past_of(model);
+    if (past->recording)
+        recorder_end(&past->recorder);
+    past->recording = false;
+    scenes_drop(&past->scenes, boot_ns() - SCENE_LIFE_NS);
+    if (past->merge_due && !change->review->cut_short) {
+        struct clocks clocks = read_clocks(model);
+        past->merge_due = merger_run(&past->merger, &clocks, ms_of(boot_ns()), MERGES_A_WINDOW);
+    }
+}
+
+/* If the clock was set back over that time in this boot, the boot clock tells which was later. */
+static int find_latest(struct past *past, struct subject *node)
+{
+    CLEANUP(minutes_free) minute_list found = {0};
+    int result = minutes_find(past->scenes.store, NULL, (int64_t)node->at_ms, &found);
+    for (size_t i = 0; found.count > 1 && i < found.count; i++) {
+        const struct minute_index *minute = &found.items[i];
+        int window = minute_window_at(minute, (int64_t)node->at_ms - minute->wall_offset_ms);
+        uint32_t second = (uint32_t)(minute->windows[window].to / 1000);
+        if (strcmp(minute->boot, past->scenes.boot) == 0 && second > node->boot_second)
+            node->boot_second = second;
+    }
+    return result < 0 ? -EIO : 0;
+}
+
+int past_find(struct model *model, const char *name, struct subject *node)
+{
+    struct past *past = past_of(model);
+    int64_t uptime_ms = ms_of(boot_ns()), now_ms = uptime_ms + read_clocks(model).wall_offset_ms;
+    struct moment moment;
+    if (moment_parse(name, now_ms, &moment) < 0)
+        return -ENOENT;
+    bool ago = moment.kind == MOMENT_AGO;
+    *node =
+        (struct subject){.kind = SUBJECT_NODE,
+                         .at_ms = (uint64_t)(ago ? (now_ms - moment.ms) / 1000 * 1000 : moment.ms)};
+    if (ago && moment.ms < uptime_ms)
+        node->boot_second = (uint32_t)((uptime_ms - moment.ms) / 1000);
+    CLEANUP(scene_close) struct scene *scene = NULL;
+    int result = !node->at_ms                   ? -ENOENT
+                 : moment.kind == MOMENT_LATEST ? find_latest(past, node)
+                                                : 0;
+    result = result ?: scene_open(&past->scenes, node, &scene);
+
+    /* It is before the boot, but the clock has been set forward since. */
+    if (result == 0 && ago && !node->boot_second &&
+        strcmp(scene->minute.boot, past->scenes.boot) == 0)
+        return -ENOENT;
+    bool others_may_know = model_settings(model)->cluster && node->at_ms &&
+                           now_ms - (int64_t)node->at_ms < 7 * DAY * 1000;
+    if (result < 0 || others_may_know)
+        return others_may_know ? 0 : result;
+
+    /* One directory for each window, however often a name that moves on is looked up. */
+    const struct window_span *span = &scene->minute.windows[scene->window];
+    if (node->boot_second) {
+        node->at_ms = (uint64_t)(span->to + scene->minute.wall_offset_ms);
+        node->boot_second = (uint32_t)(span->to / 1000);
+    }
+    return 0;
+}
+
+/* Its rows are dated by the clock as it is now, and are given the dates that they had then. */
+static void add_history(struct model *model, const struct scene *scene,
+                        const struct subject *subject, source_set sources, struct profile *profile)
+{
+    double shift = (double)(scene->minute.skew - read_clocks(model).skew);
+    double until = profile->figures.of[FIGURE_TIME] - shift;
+    struct history_key key = {subject->kind, subject->name,
+                              (uid_t)fmax(profile->figures.of[FIGURE_UID], 0)};
+    history_fill(model, &key, SOURCES(SOURCE_HISTORY),
+                 until - (double)(WANTS(sources, SOURCE_HISTORY) ? DAY : HOUR), until, profile);
+    history_rows *rows = &profile->history;
+    while (rows->count && rows->items[rows->count - 1].time > until + 1)
+        rows->count--;
+    LIST_EACH(row, rows)
+        row->time += shift;
+}
+
+static int profile_of(struct model *model, const struct subject *subject, source_set sources,
+                      struct profile *profile)
+{
+    CLEANUP(scene_close) struct scene *scene = NULL;
+    int result = scene_open(&past_of(model)->scenes, subject, &scene);
+    if (result == 0)
+        result = scene_profile(scene, subject->name, profile);
+    if (result == 0 && WANTS(sources, SOURCE_HISTORY, SOURCE_RECENT_HISTORY))
+        add_history(model, scene, subject, sources, profile);
+    return result;
+}
+
+static int list(struct model *model, const struct subject *node, listing *entries)
+{
+    CLEANUP(scene_close) struct scene *scene = NULL;
+    int result = scene_open(&past_of(model)->scenes, node, &scene);
+    for (size_t i = 0; result == 0 && i < scene->items.count; i++) {
+        struct byte_reader bytes = scene->items.items[i].entry->name;
+        char name[NAME_SIZE];
+        (void)snprintf(name, sizeof(name), "%.*s", (int)bytes_left(bytes),
+                       (const char *)bytes.next);
+        if (*name)
+            result = listing_append(entries, i + 1, 0, name);
+    }
+    return result;
+}
+
+static int start(struct model *model, struct error *error)
+{
+    (void)error;
+    struct past *past = past_of(model);
+    struct store *store = past->scenes.store = past->recorder.store = past->merger.store =
+        store_of(model);
+    minute_name_boot(store_clock(store)->boot_id, past->scenes.boot);
+    frame_store_layout(store);
+    status_count("past_merged_incidents", 0);
+    return 0;
+}
+
+static void stop(struct model *model)
+{
+    struct past *past = past_of(model);
+    recorder_free(&past->recorder);
+    merger_free(&past->merger);
+    scenes_drop(&past->scenes, UINT64_MAX);
+}
+
+const struct module past_module = {
+    .state_size = sizeof(struct past),
+    .start = start,
+    .stop = stop,
+    .on[CHANGE_REVIEWED] = on_reviewed,
+    .on[CHANGE_REVIEW_ENDED] = on_review_ended,
+    .kinds = SUBJECTS_PAST,
+    .profile = profile_of,
+    .list_past = list,
+};

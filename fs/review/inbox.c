@@ -1,0 +1,125 @@
+#include "fs/review/inbox.h"
+
+#include <string.h>
+
+#include "profilefs/base/status.h"
+#include "profilefs/schema/packed.h"
+
+/* Of one thread's time. */
+#define BUSY_SHARE 0.01
+
+#define ENDED_MAX 1024
+#define ENDED_OF_PAYER_MAX (ENDED_MAX / 4)
+
+#define WAITING_STATES                                                                             \
+    (QUEUE_STATES | STATE_BIT(THROTTLED) | STATE_BIT(DISK) | STATE_BIT(NETWORK) |                  \
+     STATE_BIT(MEMORY) | STATE_BIT(LOCK))
+
+static bool is_of_run(const struct sample_note *note, const struct container *container)
+{
+    return note->serial == container->serial && note->started_ns == container->started_ns;
+}
+
+static bool is_busy(const struct profile *sample)
+{
+    const struct blocked_times *times = &sample->blocked;
+    double share = fmax(sample->figures.of[FIGURE_CPU_PERCENT] / 100, 0);
+    for (size_t state = 0; state < STATE_COUNT; state++)
+        share +=
+            WAITING_STATES & 1U << state ? fmax(times->recent_ms[state] / times->window_ms, 0) : 0;
+    return share >= BUSY_SHARE || sample->peers.count;
+}
+
+void inbox_add_sample(struct inbox *inbox, const struct target *target,
+                      const struct profile *sample)
+{
+    const struct container *container = target->container;
+    LOCKED(&inbox->lock);
+    struct sample_note *note = &inbox->samples[container->slot];
+
+    /* It borrows the tables and texts. A sample's CPU use is that of two windows. */
+    struct profile window = *sample;
+    double *figures = window.figures.of, span_ms = age_ms(note->read_ns, target->now_ns);
+    if (is_of_run(note, container) && span_ms < figures[FIGURE_CPU_WINDOW_MS] && span_ms > 0 &&
+        figures[FIGURE_CPU_USAGE_US] >= note->usage_us) {
+        figures[FIGURE_CPU_PERCENT] =
+            (figures[FIGURE_CPU_USAGE_US] - note->usage_us) / 10 / span_ms;
+        figures[FIGURE_CPU_WINDOW_MS] = span_ms;
+    }
+    *note = (struct sample_note){container->serial, container->started_ns,        target->batch_ns,
+                                 target->now_ns,    figures[FIGURE_CPU_USAGE_US], is_busy(&window),
+                                 note->packed};
+    note->packed.length = 0;
+    profile_pack(&window, NULL, &note->packed);
+    if (note->packed.failed) {
+        buffer_free(&note->packed);
+        *note = (struct sample_note){0};
+    }
+}
+
+bool inbox_was_busy(struct inbox *inbox, const struct container *container, uint64_t batch_ns)
+{
+    LOCKED(&inbox->lock);
+    const struct sample_note *note = &inbox->samples[container->slot];
+    return !is_of_run(note, container) || note->batch_ns != batch_ns || note->busy;
+}
+
+source_set inbox_read_sample(struct inbox *inbox, const struct container *container,
+                             uint64_t batch_ns, struct profile *profile)
+{
+    LOCKED(&inbox->lock);
+    const struct sample_note *note = &inbox->samples[container->slot];
+    if (!is_of_run(note, container) || note->batch_ns != batch_ns ||
+        profile_unpack(layout_of_this_release(),
+                       byte_reader_of(note->packed.data, note->packed.length), NULL, profile) < 0) {
+        profile_free(profile);
+        return NO_SOURCES;
+    }
+    source_set sources = sources_common(sample_sources(), sources_recorded());
+    /* The rules need more of its peers than is recorded. */
+    if (!profile->peers.count)
+        return sources;
+    profile_clear_table(profile, &schema_tables[TABLE_PEERS]);
+    return sources_without(sources, SOURCES(SOURCE_PEERS));
+}
+
+void inbox_add_ended(struct inbox *inbox, const struct container *container)
+{
+    LOCKED(&inbox->lock);
+    uid_t payer = container_payer(container);
+    size_t of_payer = 0;
+    LIST_EACH(other, &inbox->ended) {
+        if (other->owner == container->owner && strcmp(other->name, container->name) == 0) {
+            *other = *container;
+            return;
+        }
+        of_payer += container_payer(other) == payer;
+    }
+    /* Root has room for as many as any other, whatever they have taken. */
+    bool room = of_payer < ENDED_OF_PAYER_MAX || (!payer && inbox->ended.count < ENDED_MAX);
+    if (!room || (payer && inbox->ended.count >= ENDED_MAX) ||
+        LIST_APPEND(&inbox->ended, *container) < 0)
+        status_count("past_dropped_runs", 1);
+}
+
+container_list inbox_take_ended(struct inbox *inbox)
+{
+    LOCKED(&inbox->lock);
+    container_list ended = inbox->ended;
+    inbox->ended = (container_list){0};
+    return ended;
+}
+
+void inbox_forget(struct inbox *inbox, uint32_t slot)
+{
+    LOCKED(&inbox->lock);
+    buffer_free(&inbox->samples[slot].packed);
+    inbox->samples[slot] = (struct sample_note){0};
+}
+
+void inbox_free(struct inbox *inbox)
+{
+    for (size_t slot = 0; slot < CONTAINER_SLOTS; slot++)
+        free(inbox->samples[slot].packed.data);
+    LIST_FREE(&inbox->ended);
+}

@@ -1,0 +1,37 @@
+/* What other threads leave for a review: each container's sample, and the runs that have ended. */
+#pragma once
+
+#include "profilefs/model/module.h"
+
+struct sample_note {
+    uint64_t serial, started_ns;
+    uint64_t batch_ns, read_ns;
+    double usage_us;
+    bool busy;
+    struct buffer packed;
+};
+
+typedef LIST_OF(struct container) container_list;
+
+/* All zeroes is empty. */
+struct inbox {
+    pthread_mutex_t lock;
+    struct sample_note samples[CONTAINER_SLOTS];
+    container_list ended;
+};
+
+void inbox_add_sample(struct inbox *inbox, const struct target *target,
+                      const struct profile *sample);
+void inbox_add_ended(struct inbox *inbox, const struct container *container);
+void inbox_forget(struct inbox *inbox, uint32_t slot);
+void inbox_free(struct inbox *inbox);
+
+/* Whether it worked or waited much in the window that ended then, or that is not known. */
+bool inbox_was_busy(struct inbox *inbox, const struct container *container, uint64_t batch_ns);
+
+/* Adds its sample of that window to a fresh profile, and gives the sources that this saves. */
+source_set inbox_read_sample(struct inbox *inbox, const struct container *container,
+                             uint64_t batch_ns, struct profile *profile);
+
+/* The latest run of each container, for the caller to free. */
+container_list inbox_take_ended(struct inbox *inbox);

@@ -1,0 +1,8 @@
+/* A past diagnosis is not made again. It was recorded for every audience. */
+#pragma once
+
+#include "profilefs/model/model.h"
+
+/* Leaves the findings that are for this reader, worst first, and `slow_peer` if all may know it. */
+void recorded_choose(const struct view *view, const struct subject *subject,
+                     struct profile *profile);

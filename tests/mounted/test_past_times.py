@@ -1,0 +1,142 @@
+"""No name of a time gives another moment's data."""
+
+import datetime
+import os
+import signal
+import time
+import uuid
+import zoneinfo
+
+import pytest
+
+from harness import wait_until
+from harness.clocks import Clocks
+from harness.nats import Hub, wait_joined
+from harness.past import at, is_absent, recorded
+from harness.runs import seconds
+from harness.stores import HOUR
+
+pytestmark = pytest.mark.root
+
+
+def mark(daemon, cgroups, name, now=time.time):
+    """Gives a time, with a second on each side, at which only a container of that name ran."""
+    cgroup = cgroups.child(name)
+    cgroup.work("ready sleep").ready()
+    wait_until(lambda: daemon.list(f"{at(recorded(daemon, now))}/containers") == [name], name)
+    when = recorded(daemon, now)
+    recorded(daemon, now)
+    cgroup.remove()
+    return when
+
+
+def names(daemon, moment):
+    return daemon.list(f"{moment}/containers")
+
+
+def test_every_form_names_the_same_moment(bed, cgroups):
+    daemon = bed.daemon(env={"TZ": "Asia/Kathmandu"})
+    when = round(mark(daemon, cgroups, "a"))
+    utc = datetime.datetime.fromtimestamp(when, datetime.timezone.utc)
+    local = utc.astimezone(zoneinfo.ZoneInfo("Asia/Kathmandu"))
+    info = daemon.read(f"at/@{when}/containers/a/info")
+    for name in (f"{utc:%FT%TZ}", local.isoformat(), f"{local:%FT%T}", f"{local:%F %T}",
+                 f"{local:%T}", f"{utc:%T}Z"):
+        assert daemon.read(f"at/{name}/containers/a/info") == info, name
+    before = time.time()
+    then = seconds(daemon.keyed("at/2s-ago/node/info")["time"])
+    assert before - 4 < then < time.time() - 0.9
+
+    for name in ("now", "25:00", "3", "@", "@1x", "-1m-ago", "1y-ago", "2026-02-30T03:00", "@0",
+                 f"@{when + HOUR}", f"@{when - HOUR}", "1h-ago", "9999d-ago", f"{utc:%T}"):
+        assert is_absent(daemon, f"at/{name}"), name
+
+
+def test_a_time_without_a_daemon_is_not_there(cgroups, daemon):
+    cgroups.child("a").work("ready sleep").ready()
+    first = recorded(daemon)
+    daemon.stop()
+    down = time.time()
+    daemon.start()
+    second = recorded(daemon)
+    daemon.kill_worker()
+    third = recorded(daemon)
+
+    worker = daemon.worker_pid()
+    daemon.expect_worker_changes()
+    os.kill(worker, signal.SIGSTOP)
+    asleep = time.time() + 0.5
+    time.sleep(3.2)
+    os.kill(worker, signal.SIGCONT)
+    last = recorded(daemon)
+    for when in first, second, third, last:
+        assert abs(seconds(daemon.keyed(f"{at(when)}/node/info")["time"]) - when) < 2
+    assert is_absent(daemon, at(down)) and is_absent(daemon, at(asleep))
+
+
+def test_a_step_of_the_clock_moves_nothing(bed, cgroups):
+    clocks = Clocks(bed)
+    daemon = bed.daemon(**clocks.options)
+    first = mark(daemon, cgroups, "first")
+    clocks.set(wall=HOUR)
+    ahead = mark(daemon, cgroups, "ahead", clocks.time)
+    assert names(daemon, at(first)) == ["first"] and names(daemon, at(ahead)) == ["ahead"]
+    assert is_absent(daemon, at(first + HOUR)) and is_absent(daemon, at(ahead - HOUR))
+    assert "first" in names(daemon, f"at/{time.time() - first:.3f}s-ago")
+    assert is_absent(daemon, f"at/{clocks.time() - first:.3f}s-ago")
+    rows = daemon.table(f"{at(first)}/containers/first/history")
+    assert abs(seconds(rows[-1]["time"]) - first) < 2.5
+
+    # Now it shows the first time again.
+    cgroups.child("again").work("ready sleep").ready()
+    clocks.set(wall=round(first - time.time()) - 4)
+    wait_until(lambda: clocks.time() > first + 2 and is_absent(daemon, at(first)), "a second record")
+    assert is_absent(daemon, at(ahead))
+    assert names(daemon, f"at/{time.strftime('%T', time.gmtime(first))}Z") == ["again"]
+    assert "first" in names(daemon, f"at/{time.time() - first:.3f}s-ago")
+
+
+def test_another_boot_is_kept_apart(bed, cgroups):
+    """Its boot clock shows the same times again."""
+    clocks = Clocks(bed)
+    boot_id = bed.folder() / "boot_id"
+    bind = f"mount --bind {boot_id} /proc/sys/kernel/random/boot_id && exec \"$@\""
+    daemon = bed.daemon(**clocks.options, no_bpf=True)
+    first = mark(daemon, cgroups, "first")
+    daemon.stop()
+
+    boot_id.write_text(f"{uuid.uuid4()}\n")
+    clocks.set(wall=600, boot=round(first - time.time()) - 3)
+    daemon.prefix = ["unshare", "--mount", "--propagation=unchanged", "sh", "-c",
+                     f"mount --make-private /proc && {bind}", "sh"]
+    daemon.start()
+    second = mark(daemon, cgroups, "second", clocks.time)
+    assert daemon.keyed(f"{at(second)}/node/info")["id"] == boot_id.read_text().strip()
+    assert names(daemon, at(first)) == ["first"] and names(daemon, at(second)) == ["second"]
+    assert is_absent(daemon, at(first + 300))
+
+
+def test_another_node_answers_for_its_own_past(bed):
+    hub = Hub(bed)
+    hub.servers[0].start()
+    a = hub.start_node("a")
+    cgroup = a.cgroups.child("paused")
+    cgroup.work("ready sleep").ready()
+    cgroup.freeze()
+    a.wait_listed("paused")
+    recorded(a)
+    when = recorded(a)
+    cgroup.thaw()
+    cgroup.remove()
+
+    b = hub.start_node("b")
+    wait_joined(a, b)
+    there = f"{at(when)}/nodes/a"
+    assert b.list(f"{there}/containers") == ["paused"]
+    for name in "info", "diagnosis", "blocked", "summary":
+        assert b.read(f"{there}/containers/paused/{name}") == a.read(
+            f"{at(when)}/containers/paused/{name}")
+    assert b.table(f"{there}/containers/paused/diagnosis")[0]["rule"] == "frozen"
+    assert "frozen" in b.read(f"{there}/summary")
+    assert is_absent(b, f"{at(when)}/node/info") and is_absent(b, f"{at(when - 600)}/nodes/a/info")
+    assert is_absent(b, "nodes/a/containers/paused")
