@@ -82,13 +82,25 @@ static void announce(struct pass *pass, const struct target *target, const struc
                                     .target = target, .profile = profile, .review = &pass->review});
 }
 
+static void judge(struct pass *pass, const struct target *target, struct profile *profile)
+{
+    verdicts_make(&pass->verdicts, target->container, profile);
+    /* In a batch, only as much is replayed as the rules need. */
+    profile_clear_table(profile, &schema_tables[TABLE_WHATIF]);
+}
+
 static void measure_all(struct pass *pass, struct target *target, struct profile *profile)
 {
     source_set measured = {0};
     measure_more(target, pass->all, &measured, profile);
-    verdicts_make(&pass->verdicts, target->container, profile);
-    if (profile->findings.count && !profile->measured[TABLE_WHATIF] && target->container)
-        measure_more(target, SOURCES(SOURCE_REPLAY), &measured, profile);
+    judge(pass, target, profile);
+    if (!profile->findings.count || !target->container)
+        return;
+    struct target alone = *target;
+    alone.batch_ns = 0;
+    measured = sources_without(measured, SOURCES(SOURCE_REPLAY));
+    profile_clear_table(profile, &schema_tables[TABLE_STRAGGLERS]);
+    measure_more(&alone, SOURCES(SOURCE_REPLAY), &measured, profile);
 }
 
 static void measure_from_sample(struct pass *pass, struct target *target, struct profile *profile)
@@ -98,7 +110,7 @@ static void measure_from_sample(struct pass *pass, struct target *target, struct
         inbox_read_sample(&pass->reviewer->inbox, target->container, pass->review.to_ns, profile);
     measure_more(target, judged ? pass->free : SOURCES(SOURCE_INFO), &measured, profile);
     if (judged)
-        verdicts_make(&pass->verdicts, target->container, profile);
+        judge(pass, target, profile);
 }
 
 static void review_listed(struct pass *pass, const struct container *container)

@@ -1,7 +1,11 @@
-"""A daemon's own clocks, through tests/preload/clocks.c."""
+"""A daemon's own clocks, through tests/preload/clocks.c, and its own boot ID."""
 
 import struct
 import time
+
+from .environment import need_program
+from .mounts import detach
+from .processes import run
 
 
 class Clocks:
@@ -21,3 +25,15 @@ class Clocks:
 
     def time(self):
         return time.time() + self._wall
+
+
+def own_boot_id(bed):
+    """A file, and the options of a daemon that takes it for the boot ID. Its mount reaches us."""
+    shared, file = bed.folder(), bed.folder() / "boot_id"
+    run("mount", "--bind", "--make-shared", shared, shared)
+    bed.defer(detach, shared)
+    file.write_text("11111111-1111-4111-8111-111111111111\n")
+    script = ('mount --make-rprivate /proc && mount --bind "$0" /proc/sys/kernel/random/boot_id '
+              '&& exec "$@"')
+    unshare = [need_program("unshare"), "--mount", "--propagation", "unchanged"]
+    return file, {"prefix": [*unshare, "sh", "-c", script, file], "mount": shared / "profile"}

@@ -10,8 +10,8 @@ import zoneinfo
 import pytest
 
 from harness import wait_until
-from harness.clocks import Clocks
-from harness.nats import Hub, wait_joined
+from harness.clocks import Clocks, own_boot_id
+from harness.nats import Server, start_node, wait_joined
 from harness.past import at, is_absent, recorded
 from harness.runs import seconds
 from harness.stores import HOUR
@@ -99,16 +99,13 @@ def test_a_step_of_the_clock_moves_nothing(bed, cgroups):
 def test_another_boot_is_kept_apart(bed, cgroups):
     """Its boot clock shows the same times again."""
     clocks = Clocks(bed)
-    boot_id = bed.folder() / "boot_id"
-    bind = f"mount --bind {boot_id} /proc/sys/kernel/random/boot_id && exec \"$@\""
-    daemon = bed.daemon(**clocks.options, no_bpf=True)
+    boot_id, options = own_boot_id(bed)
+    daemon = bed.daemon(**clocks.options, **options, no_bpf=True)
     first = mark(daemon, cgroups, "first")
     daemon.stop()
 
     boot_id.write_text(f"{uuid.uuid4()}\n")
     clocks.set(wall=600, boot=round(first - time.time()) - 3)
-    daemon.prefix = ["unshare", "--mount", "--propagation=unchanged", "sh", "-c",
-                     f"mount --make-private /proc && {bind}", "sh"]
     daemon.start()
     second = mark(daemon, cgroups, "second", clocks.time)
     assert daemon.keyed(f"{at(second)}/node/info")["id"] == boot_id.read_text().strip()
@@ -117,9 +114,8 @@ def test_another_boot_is_kept_apart(bed, cgroups):
 
 
 def test_another_node_answers_for_its_own_past(bed):
-    hub = Hub(bed)
-    hub.servers[0].start()
-    a = hub.start_node("a")
+    server = Server(bed).start()
+    a = start_node(bed, "a", server.url)
     cgroup = a.cgroups.child("paused")
     cgroup.work("ready sleep").ready()
     cgroup.freeze()
@@ -129,7 +125,7 @@ def test_another_node_answers_for_its_own_past(bed):
     cgroup.thaw()
     cgroup.remove()
 
-    b = hub.start_node("b")
+    b = start_node(bed, "b", server.url)
     wait_joined(a, b)
     there = f"{at(when)}/nodes/a"
     assert b.list(f"{there}/containers") == ["paused"]

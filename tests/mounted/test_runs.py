@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness import NOBODY, need_program, run, wait_until
-from harness.mounts import detach
+from harness.clocks import own_boot_id
 from harness.runs import (await_finished, await_running, check_brief_container_is_kept,
                           check_restarts_are_counted, reasons, reboots, restarts, run_once,
                           seconds)
@@ -154,21 +154,9 @@ def test_runs_survive_the_worker_dying_as_they_end(cgroups, daemon):
         assert restarts(daemon, "a") == number
 
 
-def with_boot_id(file):
-    """A prefix that shows the daemon this boot ID. Its mount still reaches us."""
-    script = ('mount --make-rprivate /proc && mount --bind "$0" /proc/sys/kernel/random/boot_id '
-              '&& exec "$@"')
-    return [need_program("unshare"), "--mount", "--propagation", "unchanged", "sh", "-c", script,
-            file]
-
-
 def test_a_new_boot_id_is_a_reboot(bed, cgroups):
-    shared = bed.folder()
-    run("mount", "--bind", "--make-shared", shared, shared)
-    bed.defer(detach, shared)
-    boot_id = bed.folder() / "boot_id"
-    boot_id.write_text("11111111-1111-4111-8111-111111111111\n")
-    daemon = bed.daemon(prefix=with_boot_id(boot_id), mount=shared / "profile")
+    boot_id, options = own_boot_id(bed)
+    daemon = bed.daemon(**options)
     cgroups.child("a").work("ready sleep").ready()
     await_running(daemon, "a")
     assert reboots(daemon) == 0

@@ -24,11 +24,26 @@ __attribute__((constructor)) static void map_offsets(void)
     close(fd);
 }
 
+static int64_t offset_of(clockid_t clock)
+{
+    return offsets && (clock == CLOCK_REALTIME || clock == CLOCK_BOOTTIME)
+               ? offsets[clock == CLOCK_BOOTTIME]
+               : 0;
+}
+
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
     real_gettime = real_gettime ?: dlsym(RTLD_NEXT, "clock_gettime");
     int result = real_gettime(clock, time);
-    if (result == 0 && offsets && (clock == CLOCK_REALTIME || clock == CLOCK_BOOTTIME))
-        time->tv_sec += offsets[clock == CLOCK_BOOTTIME];
+    if (result == 0)
+        time->tv_sec += offset_of(clock);
     return result;
+}
+
+int clock_nanosleep(clockid_t clock, int flags, const struct timespec *until, struct timespec *left)
+{
+    __typeof__(clock_nanosleep) *real = dlsym(RTLD_NEXT, "clock_nanosleep");
+    struct timespec shifted = *until;
+    shifted.tv_sec -= flags & TIMER_ABSTIME ? offset_of(clock) : 0;
+    return real(clock, flags, &shifted, left);
 }

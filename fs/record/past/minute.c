@@ -53,7 +53,7 @@ void minute_encode(const struct minute_index *minute, bool with_troubled, struct
 {
     counted_append(bytes, minute->boot, strlen(minute->boot));
     number_append(bytes, minute->wall_offset_ms);
-    number_append(bytes, minute->skew);
+    number_append(bytes, minute->store_offset_ms);
     number_append(bytes, (int64_t)minute->count);
     for (size_t i = 0; i < minute->count; i++) {
         number_append(bytes, minute->windows[i].from - (i ? minute->windows[i - 1].to : 0));
@@ -84,8 +84,8 @@ int minute_decode(const void *bytes, size_t length, struct minute_index *minute)
 {
     struct byte_reader reader = byte_reader_of(bytes, length), boot;
     if (!counted_next(&reader, &boot) || bytes_left(boot) != sizeof(minute->boot) - 1 ||
-        !number_next(&reader, &minute->wall_offset_ms) || !number_next(&reader, &minute->skew) ||
-        !decode_windows(&reader, minute))
+        !number_next(&reader, &minute->wall_offset_ms) ||
+        !number_next(&reader, &minute->store_offset_ms) || !decode_windows(&reader, minute))
         return -EBADMSG;
     memcpy(minute->boot, boot.next, bytes_left(boot));
     for (int list = 0; list < 2; list++) {

@@ -17,8 +17,7 @@ struct window_span {
 
 struct minute_index {
     char boot[17];
-    int64_t wall_offset_ms; /* to add to the boot clock */
-    int64_t skew;           /* see store_clock_skew */
+    int64_t wall_offset_ms, store_offset_ms; /* to add to the boot clock */
     size_t count;
     struct window_span windows[MINUTE_WINDOWS_MAX];
     LIST_OF(uid_t) payers;

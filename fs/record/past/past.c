@@ -37,7 +37,7 @@ static int64_t ms_of(uint64_t ns)
 static struct clocks read_clocks(struct model *model)
 {
     struct clocks clocks = {.wall_offset_ms = llround(unix_seconds_at(0) * 1e3),
-                            .skew = store_clock_skew(store_clock(store_of(model)))};
+                            .store_offset_ms = store_clock_epoch(store_clock(store_of(model)))};
     TEXT_COPY(clocks.boot, past_of(model)->scenes.boot);
     return clocks;
 }
@@ -128,17 +128,18 @@ int past_find(struct model *model, const char *name, struct subject *node)
 static void add_history(struct model *model, const struct scene *scene,
                         const struct subject *subject, source_set sources, struct profile *profile)
 {
-    double shift = (double)(scene->minute.skew - read_clocks(model).skew);
-    double until = profile->figures.of[FIGURE_TIME] - shift;
+    double skew = (double)store_clock_skew(store_clock(store_of(model)));
+    double skew_then = (double)(scene->minute.wall_offset_ms - scene->minute.store_offset_ms) / 1e3;
+    double until = floor(profile->figures.of[FIGURE_TIME] - skew_then) + skew;
     struct history_key key = {subject->kind, subject->name,
                               (uid_t)fmax(profile->figures.of[FIGURE_UID], 0)};
     history_fill(model, &key, SOURCES(SOURCE_HISTORY),
                  until - (double)(WANTS(sources, SOURCE_HISTORY) ? DAY : HOUR), until, profile);
     history_rows *rows = &profile->history;
-    while (rows->count && rows->items[rows->count - 1].time > until + 1)
+    while (rows->count && rows->items[rows->count - 1].time > until)
         rows->count--;
     LIST_EACH(row, rows)
-        row->time += shift;
+        row->time += round(skew_then) - skew;
 }
 
 static int profile_of(struct model *model, const struct subject *subject, source_set sources,

@@ -36,7 +36,7 @@ bool recorder_begin(struct recorder *recorder, const struct clocks *clocks, stru
         index_free(&recorder->marked);
         TEXT_COPY(minute->boot, clocks->boot);
         minute->wall_offset_ms = offset_ms;
-        minute->skew = clocks->skew;
+        minute->store_offset_ms = clocks->store_offset_ms;
     }
     minute->windows[minute->count++] = span;
     index_free(&recorder->lately);

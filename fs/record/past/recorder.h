@@ -8,7 +8,7 @@
 /* The clocks, as of the window that is being recorded. */
 struct clocks {
     char boot[17];
-    int64_t wall_offset_ms, skew;
+    int64_t wall_offset_ms, store_offset_ms;
 };
 
 /* All zeroes, but for the store, is ready. */
