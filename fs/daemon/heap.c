@@ -24,4 +24,4 @@ static void trim(struct model *model, const struct change *change)
     malloc_trim(0);
 }
 
-const struct module heap_module = {.start = start, .on[CHANGE_WINDOW_ENDED] = trim};
+const struct module heap_module = {.start = start, .on[CHANGE_REVIEW_ENDED] = trim};

@@ -30,6 +30,11 @@ static bool is_busy(const struct profile *sample)
     return share >= BUSY_SHARE || sample->peers.count;
 }
 
+void inbox_init(struct inbox *inbox)
+{
+    inbox->sources = sources_covered(sources_common(sample_sources(), sources_recorded()));
+}
+
 void inbox_add_sample(struct inbox *inbox, const struct target *target,
                       const struct profile *sample)
 {
@@ -75,12 +80,11 @@ source_set inbox_read_sample(struct inbox *inbox, const struct container *contai
         profile_free(profile);
         return NO_SOURCES;
     }
-    source_set sources = sources_common(sample_sources(), sources_recorded());
     /* The rules need more of its peers than is recorded. */
     if (!profile->peers.count)
-        return sources;
+        return inbox->sources;
     profile_clear_table(profile, &schema_tables[TABLE_PEERS]);
-    return sources_without(sources, SOURCES(SOURCE_PEERS));
+    return sources_without(inbox->sources, SOURCES(SOURCE_PEERS));
 }
 
 void inbox_add_ended(struct inbox *inbox, const struct container *container)

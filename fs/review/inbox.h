@@ -13,12 +13,15 @@ struct sample_note {
 
 typedef LIST_OF(struct container) container_list;
 
-/* All zeroes is empty. */
 struct inbox {
+    source_set sources; /* that a packed sample has */
     pthread_mutex_t lock;
     struct sample_note samples[CONTAINER_SLOTS];
     container_list ended;
 };
+
+/* For one that is all zeroes. */
+void inbox_init(struct inbox *inbox);
 
 void inbox_add_sample(struct inbox *inbox, const struct target *target,
                       const struct profile *sample);

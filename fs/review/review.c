@@ -31,8 +31,7 @@
 
 /* What is in memory already. */
 #define FREE_SOURCES                                                                               \
-    SOURCE_STATE, SOURCE_NEIGHBORS, SOURCE_DISKS, SOURCE_DISK_NEIGHBORS, SOURCE_RESTARTS,          \
-        SOURCE_TASK_TIME
+    SOURCE_STATE, SOURCE_DISKS, SOURCE_DISK_NEIGHBORS, SOURCE_RESTARTS, SOURCE_TASK_TIME
 
 struct turns {
     uint64_t left_ns;
@@ -103,12 +102,14 @@ static void measure_all(struct pass *pass, struct target *target, struct profile
     measure_more(&alone, SOURCES(SOURCE_REPLAY), &measured, profile);
 }
 
-static void measure_from_sample(struct pass *pass, struct target *target, struct profile *profile)
+static void measure_from_sample(struct pass *pass, struct target *target, bool busy,
+                                struct profile *profile)
 {
     bool judged = target->container->running && !pass->review.cut_short;
     source_set measured =
         inbox_read_sample(&pass->reviewer->inbox, target->container, pass->review.to_ns, profile);
-    measure_more(target, judged ? pass->free : SOURCES(SOURCE_INFO), &measured, profile);
+    source_set wanted = sources_union(pass->free, SOURCES(busy ? SOURCE_NEIGHBORS : SOURCE_NONE));
+    measure_more(target, judged ? wanted : SOURCES(SOURCE_INFO), &measured, profile);
     if (judged)
         judge(pass, target, profile);
 }
@@ -130,7 +131,7 @@ static void review_listed(struct pass *pass, const struct container *container)
         turns->left_ns -= MIN(turns->left_ns, cost_so_far_ns() - began_ns);
         turns->next_first_slot = turns->left_ns ? 0 : container->slot + 1;
     } else {
-        measure_from_sample(pass, &target, &profile);
+        measure_from_sample(pass, &target, busy, &profile);
     }
 
     /* Whatever was read by slot or by path after it went may be another's. */
@@ -245,6 +246,7 @@ static void ready(struct model *model)
 {
     struct reviewer *reviewer = reviewer_of(model);
     status_count("past_dropped_runs", 0);
+    inbox_init(&reviewer->inbox);
     reviewer->ready_ns = boot_ns();
     int failure = pthread_create(&reviewer->thread, NULL, run, model);
     reviewer->started = !failure;

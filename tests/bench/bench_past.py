@@ -33,7 +33,7 @@ def record_servers(bed):
     time.sleep(SPAN_SECONDS)
     daemon.stop()
     for name in "user", "front", "app", "db":
-        cgroups.child(name).remove()
+        cgroups.child(name).kill()
     return daemon.state_dir
 
 

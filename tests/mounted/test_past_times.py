@@ -129,7 +129,7 @@ def test_another_node_answers_for_its_own_past(bed):
     wait_joined(a, b)
     there = f"{at(when)}/nodes/a"
     assert b.list(f"{there}/containers") == ["paused"]
-    for name in "info", "diagnosis", "blocked", "summary":
+    for name in "info", "diagnosis", "blocked", "profile.json":
         assert b.read(f"{there}/containers/paused/{name}") == a.read(
             f"{at(when)}/containers/paused/{name}")
     assert b.table(f"{there}/containers/paused/diagnosis")[0]["rule"] == "frozen"

@@ -31,7 +31,8 @@ static void add_window(struct profile *profile)
             return;
         }
     }
-    LIST_APPEND(&LIST_ADD(&models)->windows, *profile);
+    struct model_container *model = LIST_ADD(&models);
+    LIST_APPEND(&model->windows, *profile);
 }
 
 /* Gives when the real windows begin. */

@@ -36,7 +36,7 @@ static void set_code(const struct slot *slot, char *values, int64_t code)
     else if (code == CODE_UNMEASURED || code == CODE_NO_LIMIT)
         *(double *)value = code == CODE_NO_LIMIT ? NO_LIMIT : UNMEASURED;
     else
-        *(double *)value = (double)(code < 0 ? code : code - CODE_ZERO) / fmax(slot->scale, 1);
+        *(double *)value = (double)(code < 0 ? code : code - CODE_ZERO) / MAX(slot->scale, 1);
 }
 
 static const char *string_of(const struct slot *slot, const char *values)
@@ -109,9 +109,11 @@ static int unpack_group(const struct slot_group *group, struct byte_reader *byte
         return -EBADMSG;
     bytes->next += howmany(group->count, 8);
     int result = 0;
-    for (size_t i = 0; result == 0 && i < group->count; i++) {
-        if (bits[i / 8] >> i % 8 & 1)
-            result = unpack_value(&group->slots[i], bytes, values);
+    for (size_t first = 0; first < group->count; first += 8) {
+        for (unsigned left = bits[first / 8]; result == 0 && left; left &= left - 1) {
+            size_t i = first + (size_t)__builtin_ctz(left);
+            result = i < group->count ? unpack_value(&group->slots[i], bytes, values) : -EBADMSG;
+        }
     }
     return result;
 }

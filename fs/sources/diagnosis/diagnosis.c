@@ -77,7 +77,8 @@ static void fill(const struct target *target, source_set sources, struct profile
     struct evidence evidence = {profile, model_settings(target->model)->window_seconds * 1000.0,
                                 unix_seconds_at(target->now_ns), measure_when_required, &dry_run};
     CLEANUP(list_free) finding_rows findings = {0};
-    rules_judge(*rules_of(target->model), &evidence, &findings);
+    profile->found_nothing =
+        rules_judge(*rules_of(target->model), &evidence, &findings) == 0 && !findings.count;
 }
 
 static void conclude(struct model *model, source_set sources, struct profile *profile)
@@ -93,7 +94,8 @@ static void conclude(struct model *model, source_set sources, struct profile *pr
     /* Nothing is known of a node that is down, so it must not be called healthy. */
     bool unknown = profile_in_state(profile, "down") || profile_in_state(profile, "unreachable") ||
                    profile_in_state(profile, "loading");
-    if (!unknown && rules_judge(*rules_of(model), &evidence, &profile->findings) == 0)
+    if (!unknown && (profile->found_nothing ||
+                     rules_judge(*rules_of(model), &evidence, &profile->findings) == 0))
         profile->measured[TABLE_FINDINGS] = true;
 }
 
@@ -106,6 +108,7 @@ static int measure_peer(const struct chain *chain, const struct subject *subject
 
 static void judge_peer(const struct chain *chain, struct profile *profile)
 {
+    profile->found_nothing = false;
     conclude(chain->context->model, SOURCES(SOURCE_DIAGNOSIS), profile);
 }
 
@@ -122,6 +125,7 @@ static void relate(struct read_context *context, const struct subject *subject, 
         recorded_choose(context->view, subject, profile);
         return;
     }
+    profile->found_nothing &= !context->view && !profile->peers.count;
     if (!WANTS(sources, SOURCE_SLOW_PEER) || !has_peers(subject->kind))
         return;
     struct chain *chain = context->kept;

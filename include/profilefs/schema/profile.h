@@ -26,6 +26,7 @@ struct profile {
     enum subject_kind kind;
     bool measured[TABLE_COUNT]; /* an empty table may be */
     bool counters_cut;          /* it had counters, for which a message or record had no room */
+    bool found_nothing; /* the rules have passed it as it stands, and need not be applied again */
     struct figures figures;
     char *texts[TEXT_COUNT];
 
