@@ -152,7 +152,7 @@ static void stop(struct model *model)
         client_stop(&cluster->client, cluster->threads[--cluster->started]);
     while (cluster->started > 0)
         pthread_join(cluster->threads[--cluster->started], NULL);
-    LIST_FREE(&cluster->sender.outboxes);
+    sender_free(&cluster->sender);
     directory_free(&cluster->directory);
 
     if (model_settings(model)->cluster)

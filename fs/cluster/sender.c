@@ -28,6 +28,8 @@ int sender_publish(struct sender *sender, const struct message_type *type, const
                    const struct buffer *text, uid_t owner)
 {
     struct topic topic = message_topic(type, value);
+    if (type->followed)
+        return streams_publish(sender->streams, topic.text, text);
     if (!type->notice)
         return client_publish(sender->streams->client, topic.text, text);
     struct notice notice = {.owner = owner};
@@ -72,6 +74,15 @@ void *sender_run(void *context)
     while (waker_wait(&sender->waker, send_what_is_due(sender)))
         continue;
     return NULL;
+}
+
+void sender_free(struct sender *sender)
+{
+    LIST_EACH(outbox, &sender->outboxes) {
+        if (outbox->release)
+            outbox->release(outbox->context);
+    }
+    LIST_FREE(&sender->outboxes);
 }
 
 void sender_report(const struct sender *sender)

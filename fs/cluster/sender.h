@@ -16,3 +16,4 @@ struct sender {
 void *sender_run(void *context); /* the thread, until `waker` is stopped */
 void sender_end_window(struct sender *sender);
 void sender_report(const struct sender *sender);
+void sender_free(struct sender *sender); /* once its thread has ended */

@@ -21,9 +21,11 @@
     X(task_time_module)                                                                            \
     X(begin_time_module)                                                                           \
     X(counters_module)                                                                             \
+    X(event_log_module)                                                                            \
     X(oom_module)                                                                                  \
     X(runs_module)                                                                                 \
     X(past_module) /* history's write takes its records along */                                   \
+    X(events_module)                                                                               \
     X(history_module)                                                                              \
     X(trends_module)                                                                               \
     X(recurrence_module)                                                                           \
@@ -31,6 +33,7 @@
     X(remote_module)                                                                               \
     X(jobs_module)                                                                                 \
     X(requests_module)                                                                             \
+    X(event_sharing_module)                                                                        \
     X(review_module) /* it stops first, and tells the others of the last window */                 \
     X(heap_module)
 

@@ -13,7 +13,7 @@ int file_emit(const struct file *file, const struct profile *profile, enum synta
               struct buffer *out);
 
 file_emitter emit_waits, emit_blocked, emit_counters, emit_findings;
-file_renderer render_json, render_top, render_readme, render_status;
+file_renderer render_json, render_top, render_readme, render_status, render_events;
 void draw_json(const struct profile *profile, struct buffer *out);
 
 /* Requests. */

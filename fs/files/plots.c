@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "fs/files/event_marks.h"
+
 /* The frame, in the SVG's own units. All coordinates are whole numbers. */
 enum {
     LEFT = 62,
@@ -92,6 +94,7 @@ struct stretch {
     const struct history_row *rows;
     size_t count;
     double start, span;
+    struct buffer events; /* drawn once, for all its plots */
 };
 
 static int x_of(const struct stretch *stretch, double time)
@@ -161,6 +164,8 @@ static void open_plot(struct buffer *out, const struct stretch *stretch, const c
     buffer_printf(out, "<text x=\"4\" y=\"13\"><tspan class=\"title\">%s</tspan> %s</text>\n",
                   title, note);
     put_time_axis(out, stretch->start, stretch->span);
+    buffer_append(out, stretch->events.data, stretch->events.length);
+    out->failed |= stretch->events.failed;
 }
 
 static void put_limit(struct buffer *out, const struct series *series, const struct limit *named,
@@ -306,12 +311,21 @@ void plot_history(const struct profile *profile, const struct overview *overview
 {
     const struct history_row *rows = profile->history.items + first;
     size_t count = profile->history.count - first;
-    struct stretch stretch = {rows, count, rows[0].time, rows[count - 1].time - rows[0].time};
+    struct stretch stretch = {rows, count, rows[0].time, rows[count - 1].time - rows[0].time, {0}};
+    struct plot_area area = {LEFT,
+                             TOP,
+                             HISTORY_WIDTH,
+                             HEIGHT,
+                             stretch.start,
+                             stretch.span,
+                             fmax(rows[0].seconds, rows[1].time - rows[0].time) + 1};
+    draw_event_marks(profile, &area, &stretch.events);
     for (size_t i = 0; i < SERIES_COUNT; i++) {
         if (i == SERIES_CPU)
             plot_states(overview, &stretch, out);
         plot_series(profile, overview, &stretch, i, out);
     }
+    buffer_free(&stretch.events);
 }
 
 /* The axis is logarithmic and runs from the end of bucket `first` to the end of bucket `last`. */

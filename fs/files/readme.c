@@ -17,14 +17,18 @@ static const char footer[] =
     "\n100% is one CPU. What cannot be measured: a value fails with ENODATA, a key is\n"
     "left out, a cell is -. Start with: cat top; watch cat containers/NAME/summary\n";
 
-/* A name that several kinds of directory share is explained once. Long entries come last. */
+/*
+ * A name that several kinds of directory share is explained once. Long entries come last. What
+ * follows the title's line is its first entry.
+ */
 static void put_section(const char *title, unsigned directories, unsigned *done, struct buffer *out)
 {
     CLEANUP(buffer_free) struct buffer long_ones = {0};
-    size_t column = 0;
-    buffer_printf(out, "%s\n", title);
+    size_t column = strlen(strrchr(title, '\n') + 1);
+    buffer_puts(out, title);
     FILE_EACH(file, directories) {
-        if (files_find(directories, file->name) != file || files_find(*done, file->name))
+        if (files_find(directories, file->name) != file || files_find(*done, file->name) ||
+            (file->directories & IN_ROOT && directories != IN_ROOT))
             continue;
         char entry[2 * HALF_WIDTH + 1];
         snprintf(entry, sizeof(entry), "%-*s %s%s%s", NAME_WIDTH, file->name, file->help,
@@ -50,9 +54,9 @@ int render_readme(const struct file *file, const struct file_request *request, s
     (void)file, (void)request;
     unsigned done = 0;
     buffer_puts(out, tree);
-    put_section("\nHere:", IN_ROOT, &done, out);
-    put_section("In a profile, where they apply:", IN_CTN | IN_MERGED, &done, out);
-    put_section("In self/, to write to, and in a request:", IN_SELF | IN_REQUEST, &done, out);
+    put_section("Here:\nat/TIME/        the past: at/10m-ago/", IN_ROOT, &done, out);
+    put_section("In a profile, where they apply:\n", IN_CTN | IN_MERGED, &done, out);
+    put_section("In self/, to write to, and in a request:\n", IN_SELF | IN_REQUEST, &done, out);
     buffer_puts(out, footer);
     return 0;
 }

@@ -1,5 +1,6 @@
 /* report.html: one page that needs no script and fetches nothing. */
 #include "fs/files/call_map.h"
+#include "fs/files/event_marks.h"
 #include "fs/files/formats.h"
 #include "fs/files/plots.h"
 
@@ -55,6 +56,10 @@ static const char head[] =
     "path.limit{stroke:var(--bad);stroke-width:1.5;stroke-dasharray:6 "
     "3}text.limit{fill:var(--bad)}\n"
     ".kill{stroke:var(--bad);fill:var(--bad)}.layer{fill:var(--state)}\n"
+    ".change{--tone:#8d5bc7}.plain{--tone:var(--dim)}.shade{fill:var(--tone);opacity:.09}\n"
+    ".event circle{fill:var(--tone)}.event path{stroke:var(--tone);stroke-dasharray:2 2}\n"
+    ".events i{--state:var(--tone);border-radius:6px}.events td{vertical-align:top}\n"
+    ".events td:last-child{white-space:normal;min-width:240px}\n"
     ".key{padding-left:18%}.key small{white-space:nowrap;margin-right:6px}.key "
     "i{margin-right:4px}\n"
     ".box rect{fill:var(--card);stroke:var(--tone)}.outside rect{stroke-dasharray:4 3}\n"
@@ -90,7 +95,10 @@ static void put_header(const struct profile *profile, const struct overview *ove
     buffer_puts(out, "</h1><p>");
     put_html(out, overview->description, ESCAPE_BACKSLASH);
     buffer_puts(out, ", as of ");
-    put_number(out, unix_seconds_at(boot_ns()), POINT_IN_TIME);
+    put_number(out,
+               profile_is_past(profile) ? profile->figures.of[FIGURE_TIME]
+                                        : unix_seconds_at(boot_ns()),
+               POINT_IN_TIME);
     buffer_puts(out, "</p></header>\n");
 }
 
@@ -345,6 +353,30 @@ static void put_history(const struct profile *profile, const struct overview *ov
         put_history_from(profile, overview, 0, out);
 }
 
+/* It is also the key to their marks. */
+static void put_events(const event_rows *events, struct buffer *out)
+{
+    if (events->count == 0)
+        return;
+    open_section(out, "Events", "latest first; dots on the plots, which a finding shades");
+    buffer_puts(out, "<table class=\"events\">\n<tr><th>time</th><th>event</th><th>name</th>"
+                     "<th>message</th></tr>\n");
+    for (size_t i = 1; i <= events->count && i <= ROWS_SHOWN; i++) {
+        const struct event_row *event = &events->items[events->count - i];
+        buffer_puts(out, "<tr><td>");
+        put_number(out, event->time, POINT_IN_TIME);
+        buffer_printf(out, "</td><td><i class=\"%s\"></i>%s</td><td>", event_style(event),
+                      event->event);
+        put_html(out, event->name, 0);
+        buffer_puts(out, "</td><td>");
+        put_html(out, event->message, 0);
+        buffer_puts(out, "</td></tr>\n");
+    }
+    buffer_puts(out, "</table>\n");
+    buffer_puts(out, events->count > ROWS_SHOWN ? "<p><small>and earlier ones</small></p>\n" : "");
+    buffer_puts(out, "</section>\n");
+}
+
 static void put_waits(const struct histogram *waits, struct buffer *out)
 {
     uint64_t count = histogram_count(waits);
@@ -413,6 +445,7 @@ void draw_report(const struct profile *profile, const struct inventory *inventor
         put_file(profile, "peers", "Whom it serves (in) and calls (out), recently", out);
     buffer_puts(out, "</div>\n");
     put_history(profile, &overview, out);
+    put_events(&profile->events, out);
     buffer_puts(out, "<div class=\"row\">\n");
     put_file(profile, "oom_history", "Killed for lack of memory", out);
     if (!overview.finished) {

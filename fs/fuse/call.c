@@ -91,6 +91,12 @@ static bool is_urgent(const struct fuse_in_header *header)
     }
 }
 
+static uint64_t poll_key_of(const struct fuse_in_header *header)
+{
+    const struct fuse_poll_in *poll = (const void *)(header + 1);
+    return header->opcode == FUSE_POLL && poll->flags & FUSE_POLL_SCHEDULE_NOTIFY ? poll->kh : 0;
+}
+
 static void call_init(struct call *call, fuse_req_t request)
 {
     uint64_t unique = current.header->unique;
@@ -98,7 +104,8 @@ static void call_init(struct call *call, fuse_req_t request)
                           .request = request,
                           .id = unique & ~RESENT,
                           .resent = unique & RESENT,
-                          .urgent = is_urgent(current.header)};
+                          .urgent = is_urgent(current.header),
+                          .poll_key = poll_key_of(current.header)};
 }
 
 tenant_id call_payer(const struct call *call)

@@ -33,6 +33,7 @@ struct call {
     size_t size;
     int flags;
     bool seeking;
+    uint64_t poll_key; /* for a poll that will wait: the kernel's name for the open file */
     uint64_t began_ns;
     char name[NAME_SIZE];
 
@@ -62,6 +63,16 @@ struct pool {
     pthread_t watcher;
 };
 
+/* See pollers.h. */
+struct pollers {
+    pthread_mutex_t lock; /* also for every growth, and held while such a file is closed */
+    LIST_OF(struct poller {
+        uint64_t handle;
+        tenant_id payer;
+    }) list;
+    struct index places; /* by handle: in the list, from 1 */
+};
+
 /* libfuse's userdata. */
 struct filesystem {
     struct model *model;
@@ -73,6 +84,7 @@ struct filesystem {
     struct handles handles;
     struct offers offers;
     struct pool pool;
+    struct pollers pollers;
     struct refusals refusals;
     /* By handle: a read may come while a write on the same descriptor is being served. */
     pthread_mutex_t write_locks[64];

@@ -89,7 +89,7 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     call_run(&call, quick ? CALL_QUICK : CALL_SLOW, answer_open);
 }
 
-static enum call_class class_of_render(const struct call *call)
+enum call_class class_of_render(const struct call *call)
 {
     const struct open_info *target = &call->target;
     const struct place *place = &target->location.place;
@@ -103,7 +103,24 @@ static enum call_class class_of_render(const struct call *call)
     return place->kind == PLACE_ROOT ? CALL_BULK : CALL_RENDER;
 }
 
-static int render(struct call *call, struct buffer *out)
+int render_file(struct call *call, struct buffer *bookmark, struct buffer *out)
+{
+    struct open_info *target = &call->target;
+    const struct place *place = &target->location.place;
+    struct reader_view view;
+    struct file_request request = {
+        .model = call->fs->model,
+        .subject = &place->subject,
+        .view = view_of(call->fs->model, &target->reader, place->under_self, &view),
+        .thread = target->reader.thread,
+        .uid = target->reader.uid,
+        .bookmark = bookmark,
+    };
+    const struct file *file = files_by_number(target->number);
+    return file ? files_render(file, &request, out) : -ENOENT;
+}
+
+int render_checked(struct call *call, struct buffer *bookmark, struct buffer *out)
 {
     struct open_info *target = &call->target;
     const struct place *place = &target->location.place;
@@ -123,16 +140,18 @@ static int render(struct call *call, struct buffer *out)
         return result == 0 && out->failed ? -ENOMEM : result;
     }
 
-    struct reader_view view;
-    struct file_request request = {
-        .model = call->fs->model,
-        .subject = &place->subject,
-        .view = view_of(call->fs->model, &target->reader, place->under_self, &view),
-        .thread = target->reader.thread,
-        .uid = target->reader.uid,
-    };
-    const struct file *file = files_by_number(target->number);
-    return file ? files_render(file, &request, out) : -ENOENT;
+    return render_file(call, bookmark, out);
+}
+
+static bool grows(const struct call *call)
+{
+    const struct file *file = files_by_number(call->target.number);
+    return file && file->grows;
+}
+
+static int render(struct call *call, struct buffer *out)
+{
+    return grows(call) ? follow_render(call, out) : render_checked(call, NULL, out);
 }
 
 /* After the deadline the reader has moved on, and may be in the middle of a newer snapshot. */
@@ -168,17 +187,22 @@ static int answer_fresh_read(struct call *call)
     return reply_snapshot(call, render(call, &content), &content);
 }
 
+bool take_offer(struct call *call, uint64_t last_read_ns, struct buffer *content, int *error)
+{
+    struct open_info target = call->target;
+    target.reader.thread = fuse_req_ctx(call->request)->pid;
+    struct offer_read read = {call->handle, last_read_ns, call->size};
+    return offers_take(&call->fs->offers, &target, &read, content, error);
+}
+
 /* False unless an offer has answered it. A size that the open file itself gave comes first. */
 static bool read_offer(struct call *call, const struct progress *progress)
 {
     if (!call->target.number || (progress->read ? call->offset > 0 : progress->holds > 0))
         return false;
-    struct open_info target = call->target;
-    target.reader.thread = fuse_req_ctx(call->request)->pid;
-    struct offer_read read = {call->handle, progress->used_ns, call->size};
     CLEANUP(buffer_free) struct buffer content = {0};
     int error;
-    if (!offers_take(&call->fs->offers, &target, &read, &content, &error))
+    if (!take_offer(call, progress->used_ns, &content, &error))
         return false;
     call_finish(call, reply_snapshot(call, error, &content));
     return true;
@@ -214,6 +238,10 @@ void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
     call.offset = (uint64_t)offset;
     call.size = size;
 
+    if (grows(&call)) {
+        follow_read(&call);
+        return;
+    }
     if (read_offer(&call, &progress))
         return;
     if (progress.error && is_fresh(&progress)) {
@@ -289,7 +317,7 @@ static int answer_offer(struct call *call)
     if (result < 0)
         buffer_free(&content);
     struct progress progress = held_progress(call, result);
-    struct stated stated = stated_now(content.length, result);
+    struct stated stated = stated_now(grows(call) ? follow_size(&content) : content.length, result);
     /* zip, which lists files first, reads even an empty one, and aborts if that fails. */
     if (result == -ENODATA && offers_has_listed(offers, &call->target) &&
         !handle_of_thread(&call->fs->handles, &call->target))
@@ -356,6 +384,10 @@ void measure_open_file(fuse_req_t request, uint64_t handle, bool seeking)
     if (!call_resume(&call, request, handle, &progress))
         return;
     call.seeking = seeking;
+    if (grows(&call)) {
+        follow_measure(&call);
+        return;
+    }
     if (!seeking && !progress.sought &&
         (repeat_offer(&call) ||
          (!progress.used_ns && offers_cover(&call.fs->offers, &call.target, handle) &&

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fs/fuse/operations.h"
+#include "fs/fuse/pollers.h"
 #include "fs/fuse/release.h"
 
 #define PROTOCOL_MINOR 31
@@ -113,6 +114,7 @@ static const struct fuse_lowlevel_ops operations = {
     .opendir = on_open,
     .readdir = on_read,
     .releasedir = on_release,
+    .poll = on_poll,
     .statfs = on_statfs,
     .lseek = refuse_seeking_holes,
     .mknod = refuse_mknod,
@@ -162,12 +164,14 @@ int filesystem_start(struct model *model, int device, struct filesystem **out, s
     if (result < 0)
         return error_set(error, result, "cannot set up the tree: %s", strerror(-result));
     release_leftovers(fs);
+    pollers_start(fs);
     return 0;
 }
 
 void filesystem_stop(struct filesystem *fs)
 {
     pool_stop(&fs->pool);
+    pollers_stop(fs);
     offers_stop(&fs->offers);
     handles_stop(&fs->handles);
     tree_free(&fs->tree);

@@ -202,15 +202,11 @@ void handle_note_released(uint64_t id)
         log_line("cannot close a handle: %s", strerror(errno));
 }
 
-uint64_t handle_next_unheld(struct handles *handles, uint32_t *slot)
+uint64_t handle_next(struct handles *handles, uint32_t *slot)
 {
     LOCKED(&handles->lock);
-    while ((*slot = slab_next(&handles->slots, *slot)) != SLAB_NONE) {
-        const struct handle *handle = slab_item(&handles->slots, (*slot)++);
-        if (handle->info.unheld)
-            return handle->id;
-    }
-    return 0;
+    *slot = slab_next(&handles->slots, *slot);
+    return *slot == SLAB_NONE ? 0 : ((struct handle *)slab_item(&handles->slots, (*slot)++))->id;
 }
 
 int handle_get(struct handles *handles, uint64_t id, struct open_info *info,
@@ -257,6 +253,27 @@ int handle_set_snapshot(struct handles *handles, uint64_t id, const struct buffe
     handle->progress = progress;
     handle->snapshot = snapshot;
     return 0;
+}
+
+int handle_swap_snapshot(struct handles *handles, uint64_t id, const void *bytes, size_t length)
+{
+    LOCKED(&handles->lock);
+    struct handle *handle = find(handles, id);
+    if (!handle)
+        return -EBADF;
+    extent snapshot = take_extent(handles, &handle->info.reader, length);
+    if (snapshot == NO_EXTENT)
+        return -ENOMEM;
+    memcpy(bytes_of(handles, snapshot), bytes, length);
+    give_back_extent(handles, &handle->info.reader, atomic_exchange(&handle->snapshot, snapshot));
+    return 0;
+}
+
+void *handle_snapshot_bytes(struct handles *handles, uint64_t id)
+{
+    LOCKED(&handles->lock);
+    const struct handle *handle = find(handles, id);
+    return handle && handle->snapshot != NO_EXTENT ? bytes_of(handles, handle->snapshot) : NULL;
 }
 
 void handle_note_seek(struct handles *handles, uint64_t id, uint32_t holds)

@@ -68,8 +68,8 @@ void handle_set_held(struct handles *handles, uint64_t id, bool held);
 /* While no worker runs: sets `unheld`, if the handle is open. */
 void handle_note_released(uint64_t id);
 
-/* The next handle from `*slot` on that is `unheld`, or 0. */
-uint64_t handle_next_unheld(struct handles *handles, uint32_t *slot);
+/* The next handle from `*slot` on, or 0. */
+uint64_t handle_next(struct handles *handles, uint32_t *slot);
 
 int handle_get(struct handles *handles, uint64_t id, struct open_info *info,
                struct progress *progress);
@@ -83,6 +83,12 @@ uint64_t handle_of_thread(struct handles *handles, const struct open_info *info)
 /* Replaces the snapshot; -ENOMEM past the reader's limit. A failure, or NULL, leaves none. */
 int handle_set_snapshot(struct handles *handles, uint64_t id, const struct buffer *content,
                         struct progress progress);
+
+/* For one that has no `progress`. A failure or a worker's death leaves the old snapshot. */
+int handle_swap_snapshot(struct handles *handles, uint64_t id, const void *bytes, size_t length);
+
+/* Valid until it is replaced or the handle is closed; NULL if it has none. */
+void *handle_snapshot_bytes(struct handles *handles, uint64_t id);
 
 /* Holds the snapshot for `holds` reads from the start. */
 void handle_note_seek(struct handles *handles, uint64_t id, uint32_t holds);

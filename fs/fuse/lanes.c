@@ -40,7 +40,7 @@ uint64_t resource_of(const struct call *call)
 static enum hazard hazard_of_file(const struct file *file)
 {
     source_set sources = file_sources(file);
-    if (WANTS(sources, SOURCE_HISTORY, SOURCE_RESTART_HISTORY))
+    if (WANTS(sources, SOURCE_HISTORY, SOURCE_RESTART_HISTORY, SOURCE_EVENTS))
         return HAZARD_STORE;
     bool of_tasks = file->write || file->form == FORM_DOCUMENT ||
                     WANTS(sources, SOURCE_COMMAND, SOURCE_PROCESSES, SOURCE_STORAGE, SOURCE_NET,

@@ -58,12 +58,17 @@ int reply_attributes(struct call *call, size_t size)
     return 0;
 }
 
-void allow_nominal_reply(struct call *call)
+void allow_reply_of_size(struct call *call, size_t size)
 {
     const struct open_info *target = &call->target;
+    call->nominal =
+        attributes(call->fs, &target->location.place, files_by_number(target->number), size);
+}
+
+void allow_nominal_reply(struct call *call)
+{
     if (class_of_check(call, CALL_SLOW) == CALL_QUICK && check_target(call, F_OK) == 0)
-        call->nominal = attributes(call->fs, &target->location.place,
-                                   files_by_number(target->number), NOMINAL_SIZE);
+        allow_reply_of_size(call, NOMINAL_SIZE);
 }
 
 /* The kernel passes on, but does not keep, attributes that an invalidation has overtaken. */

@@ -171,6 +171,8 @@ bool offers_charge(struct offers *offers, const struct open_info *target)
     LOCKED(&offers->lock);
     uint64_t now_ns = boot_ns();
     struct habit *habit = habit_of(offers, target);
+    if (habit->followed == file_of(target) && now_ns - habit->followed_ns < PROMPT_NS)
+        return false;
     bool again = habit->file == file_of(target);
     if (!habit->stated_ns || now_ns - habit->stated_ns > HOLD_NS || (again && habit->earned))
         habit->credit = MAX(habit->credit, STAT_COST);
@@ -181,6 +183,20 @@ bool offers_charge(struct offers *offers, const struct open_info *target)
     habit->lists |= !habit->earned;
     habit->credit -= habit->earned ? STAT_COST : 0;
     return habit->earned;
+}
+
+void offers_note_follower(struct offers *offers, const struct open_info *target)
+{
+    LOCKED(&offers->lock);
+    struct habit *habit = habit_of(offers, target);
+    habit->followed = file_of(target);
+    habit->followed_ns = boot_ns();
+}
+
+bool offers_is_tied(struct offers *offers, uint64_t handle)
+{
+    LOCKED(&offers->lock);
+    return tied_to(offers, handle);
 }
 
 bool offers_has_listed(struct offers *offers, const struct open_info *target)

@@ -28,9 +28,10 @@ struct habit {
     bool lists;      /* one has not, since it last opened a directory */
     bool walks;      /* it has opened a directory */
     uint64_t last_copied;
-    uint64_t stated_ns; /* of its latest stat; 0 if it has made none */
-    uint64_t file;      /* what that was of */
-    uint64_t handle;    /* the open of that file which followed, until it is read */
+    uint64_t stated_ns;             /* of its latest stat; 0 if it has made none */
+    uint64_t file;                  /* what that was of */
+    uint64_t handle;                /* the open of that file which followed, until it is read */
+    uint64_t followed, followed_ns; /* a file that it has just asked for more of */
 };
 
 struct offers {
@@ -49,6 +50,11 @@ bool offers_cover(struct offers *offers, const struct open_info *target, uint64_
 
 /* Notes a stat. False if the thread has not earned a snapshot. */
 bool offers_charge(struct offers *offers, const struct open_info *target);
+
+/* BusyBox's `tail -F` follows each fstat with a stat, for which no snapshot is wanted. */
+void offers_note_follower(struct offers *offers, const struct open_info *target);
+
+bool offers_is_tied(struct offers *offers, uint64_t handle);
 
 bool offers_has_listed(struct offers *offers, const struct open_info *target);
 

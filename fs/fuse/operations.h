@@ -19,6 +19,7 @@ int reply_stated(struct call *call, struct stated stated);
 
 /* So that a stat of a file that exists succeeds, even if its size cannot be found in time. */
 void allow_nominal_reply(struct call *call);
+void allow_reply_of_size(struct call *call, size_t size);
 
 /* Answers GETATTR with no snapshot. */
 int answer_getattr(struct call *call);
@@ -37,6 +38,24 @@ void measure_open_file(fuse_req_t request, uint64_t handle, bool seeking);
 
 /* Answers it for any other file: a stat by name, or an fstat of a node that readers share. */
 void measure_named_file(struct call *call);
+
+enum call_class class_of_render(const struct call *call);
+
+/* Appends the call's file. The first checks anew that the reader may have it, where that can
+ * change. */
+int render_checked(struct call *call, struct buffer *bookmark, struct buffer *out);
+int render_file(struct call *call, struct buffer *bookmark, struct buffer *out);
+
+/* True if an offer answers the read, with `content` or `error`. */
+bool take_offer(struct call *call, uint64_t last_read_ns, struct buffer *content, int *error);
+
+/* follow.c, for a file that grows. Its snapshot, and so its offer, has more than its bytes. */
+int follow_render(struct call *call, struct buffer *snapshot);
+size_t follow_size(const struct buffer *snapshot);
+void follow_read(struct call *call);
+void follow_measure(struct call *call);
+void on_poll(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info,
+             struct fuse_pollhandle *waiter);
 
 /* writes.c */
 void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t size, off_t offset,

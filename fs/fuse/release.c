@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fs/fuse/operations.h"
+#include "fs/fuse/pollers.h"
 #include "profilefs/fuse/release.h"
 
 static void release(struct call *call)
@@ -13,6 +14,8 @@ static void release(struct call *call)
     if (call->target.writable)
         writes_close(call);
     offers_close(&call->fs->offers, &call->target, call->handle);
+    LOCKED(&call->fs->pollers.lock);
+    pollers_remove(&call->fs->pollers, call->handle);
     handle_close(&call->fs->handles, call->handle);
 }
 
@@ -33,8 +36,9 @@ void release_leftovers(struct filesystem *fs)
 {
     struct call call = {.fs = fs};
     struct progress progress;
-    for (uint32_t slot = 0; (call.handle = handle_next_unheld(&fs->handles, &slot));) {
-        if (handle_get(&fs->handles, call.handle, &call.target, &progress) < 0)
+    for (uint32_t slot = 0; (call.handle = handle_next(&fs->handles, &slot));) {
+        if (handle_get(&fs->handles, call.handle, &call.target, &progress) < 0 ||
+            !call.target.unheld)
             continue;
         tree_follow_renames(fs->model, &call.target.location, &call.target.reader);
         release(&call);

@@ -118,5 +118,5 @@ int share_sender_start(struct shares *shares)
     if (!shares->send_budget)
         return -errno;
     return sender_add(sender_of(shares->model),
-                      &(struct outbox){send_shares, count_unsent, shares});
+                      &(struct outbox){send_shares, count_unsent, shares, NULL});
 }

@@ -269,5 +269,6 @@ int ended_spans_start(struct ended_spans *ended, struct model *model)
     if (!ended->kept)
         return -errno;
     return enter_kept(ended)
-               ?: sender_add(sender_of(model), &(struct outbox){send_spans, count_unsent, ended});
+               ?: sender_add(sender_of(model),
+                             &(struct outbox){send_spans, count_unsent, ended, NULL});
 }

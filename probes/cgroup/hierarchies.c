@@ -112,6 +112,7 @@ static void locate_controllers(struct hierarchies *all)
     all->memory = find_v1(all, "memory", find_unified(all, "memory"));
     all->io = find_v1(all, "blkio", find_unified(all, "io"));
     all->hugetlb = find_v1(all, "hugetlb", find_unified(all, "hugetlb"));
+    all->pids = find_v1(all, "pids", find_unified(all, "pids"));
     all->freezer = find_v1(all, "freezer", -1);
 
     /* The unified hierarchy does these jobs without listing a controller for them. */

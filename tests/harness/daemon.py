@@ -104,6 +104,20 @@ class Daemon:
         """Signals the supervisor and waits for the next worker."""
         self.replace_worker(lambda _: self.process.send_signal(number))
 
+    def upgrade(self):
+        """To the same code with another build ID, so that only what is frozen is handed over.
+
+        `program` must be a copy.
+        """
+        assert not self.program.is_relative_to(BUILD)
+        image = bytearray(self.program.read_bytes())
+        image[image.index(b"\x14\0\0\0\3\0\0\0GNU\0") + 12] ^= 1
+        new = self.program.with_suffix(".new")
+        new.write_bytes(image)
+        new.chmod(0o755)
+        new.rename(self.program)
+        self.reload(signal.SIGUSR2)
+
     def replace_worker(self, action):
         old = self.worker_pid()
         assert self._may_crash or old == self._worker, f"the worker died:\n{self.log()}"

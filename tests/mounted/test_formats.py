@@ -90,7 +90,7 @@ def test_profile_json_is_the_other_files(daemon, cgroups):
     task = group.work("ready sleep").ready()
     profile = json.loads(daemon.read("containers/a/profile.json"))
 
-    left_out = {"history", "summary", "report.html", "profile.json", "perf_stat"}
+    left_out = {"history", "events", "summary", "report.html", "profile.json", "perf_stat"}
     assert set(profile) == set(daemon.list("containers/a")) - left_out - {"tasks"}
     assert {key: value for key, value in profile["info"].items() if value is not None} \
         == daemon.keyed("containers/a/info")

@@ -57,16 +57,6 @@ def start_from_copy(bed, disk):
     return bed.daemon(program=program, state_dir=disk / "state")
 
 
-def upgrade(daemon):
-    """To the same code with another build ID, so that only what is frozen is handed over."""
-    image = bytearray(daemon.program.read_bytes())
-    image[image.index(b"\x14\0\0\0\3\0\0\0GNU\0") + 12] ^= 1
-    new = Path(shutil.copy(daemon.program, f"{daemon.program}.new"))
-    new.write_bytes(image)
-    new.rename(daemon.program)
-    daemon.reload(signal.SIGUSR2)
-
-
 def await_store(daemon, words):
     wait_until(lambda: words in daemon.status()["store"], f"status to say {words!r}")
     return daemon.status()
@@ -119,7 +109,7 @@ def test_a_frozen_disk_holds_up_no_worker_and_loses_nothing(bed, cgroups):
         assert not [file for file in held if "fuse" in file or "bpf" in file]
 
         for count, replace in enumerate([daemon.reload, daemon.kill_worker,
-                                         lambda: upgrade(daemon)], 2):
+                                         daemon.upgrade], 2):
             replace()
             assert daemon.value("containers/live/memory_mb") >= 20
             assert daemon.status()["store_stalled_ms"] > status["store_stalled_ms"]
@@ -185,7 +175,7 @@ def test_what_a_full_disk_refuses_outlives_workers_and_mounts(bed, cgroups, smal
     run_once(daemon, group, "a", 0)
     await_finished(daemon, "a", 1)
     with full(small_disk):
-        for count, replace in enumerate([daemon.reload, daemon.kill_worker, lambda: upgrade(daemon),
+        for count, replace in enumerate([daemon.reload, daemon.kill_worker, daemon.upgrade,
                                          lambda: (daemon.stop(), daemon.start())], 1):
             run_once(daemon, group, "a", count)
             assert restarts(daemon, "a") == count

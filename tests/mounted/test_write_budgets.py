@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -121,14 +120,7 @@ def test_counters_outlive_an_upgrade_to_another_build(bed, cgroups):
     Reporter(bed, daemon).report(3, kind="g")
     before = {line for line in daemon.read("metrics.prom").splitlines() if "_statsd_" in line}
 
-    # The same program with another build ID.
-    binary = program.read_bytes()
-    at = binary.index(b"\3\0\0\0GNU\0") + 8
-    other = program.with_suffix(".new")
-    other.write_bytes(binary[:at] + bytes([binary[at] ^ 1]) + binary[at + 1:])
-    other.chmod(0o755)
-    os.rename(other, program)
-    daemon.reload(signal.SIGUSR2)
+    daemon.upgrade()
     assert daemon.status()["statsd_refused"] == 0, "the worker's state was kept"
 
     after = {line for line in daemon.read("metrics.prom").splitlines() if "_statsd_" in line}

@@ -199,6 +199,17 @@ static void any_number_of_users_leave_room_for_root(void **state)
     assert_int_equal(fill(roots, 'a', MEGABYTE), 0);
 }
 
+static uint64_t next_unheld(uint32_t *slot)
+{
+    struct open_info info;
+    struct progress progress;
+    uint64_t id;
+    while ((id = handle_next(&handles, slot)) && handle_get(&handles, id, &info, &progress) == 0 &&
+           !info.unheld)
+        continue;
+    return id;
+}
+
 static void the_next_worker_finds_what_the_kernel_does_not_hold(void **state)
 {
     (void)state;
@@ -215,9 +226,9 @@ static void the_next_worker_finds_what_the_kernel_does_not_hold(void **state)
 
     uint32_t slot = 0;
     assert_int_equal(handles_start(&handles), 0);
-    assert_int_equal(handle_next_unheld(&handles, &slot), released);
-    assert_int_equal(handle_next_unheld(&handles, &slot), unanswered);
-    assert_int_equal(handle_next_unheld(&handles, &slot), 0);
+    assert_int_equal(next_unheld(&slot), released);
+    assert_int_equal(next_unheld(&slot), unanswered);
+    assert_int_equal(next_unheld(&slot), 0);
 }
 
 static void an_upgrade_keeps_a_handle_but_nothing_that_points_into_a_worker(void **state)

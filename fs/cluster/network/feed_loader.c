@@ -75,8 +75,10 @@ static void end_load(const struct feed_loader *loader, bool complete)
     struct feed *feed = loader->feed;
     feed->complete |= complete;
     feed->failed = !complete;
-    if (complete)
+    if (complete) {
         feed->refused -= feed->load.refused_before;
+        feed_note_change(loader->feeds, feed);
+    }
     buffer_free(&feed->load.subjects);
     feed->load = (struct load){0};
     pthread_cond_broadcast(&loader->feeds->changed);

@@ -2,6 +2,7 @@
 #include "fs/cluster/network/feeds.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "profilefs/base/status.h"
 
@@ -19,6 +20,22 @@ void feeds_act_for(tenant_id tenant)
 pthread_mutex_t *feeds_lock(struct feeds *feeds)
 {
     return &feeds->lock;
+}
+
+void feeds_set_hearer(struct feeds *feeds, void (*hear)(void *context), void *context)
+{
+    LOCKED(&feeds->lock);
+    feeds->hear = hear;
+    feeds->hearer = context;
+}
+
+void feed_note_change(struct feeds *feeds, struct feed *feed)
+{
+    if (!feed->type || !feed->type->followed)
+        return;
+    feed->changed_ns = MAX(boot_ns(), feed->changed_ns + 1);
+    if (feeds->hear)
+        feeds->hear(feeds->hearer);
 }
 
 static struct feed *find_feed(struct feeds *feeds, const struct topic *pattern)
@@ -121,8 +138,10 @@ void feed_put(struct feeds *feeds, struct feed *feed, const char *subject, int64
             .heard_ns = heard_ns, .value = value, .bytes = bytes, .sender = sender};
         memcpy(entry->subject, key.text, length + 1);
     }
-    if (entry && add_entry(feeds, feed, entry))
+    if (entry && add_entry(feeds, feed, entry)) {
+        feed_note_change(feeds, feed);
         return;
+    }
     feed->refused++;
     status_count("cluster_dropped_messages", 1);
     message_free(type, value);
@@ -163,6 +182,13 @@ enum feed_state feed_state_of(struct feeds *feeds, const struct message_type *ty
 {
     struct topic pattern = pattern_below(type->base, name);
     return feeds->client->options ? state_of(find_feed(feeds, &pattern)) : FEED_COMPLETE;
+}
+
+uint64_t feed_changed_ns(struct feeds *feeds, const struct message_type *type, const char *name)
+{
+    struct topic pattern = pattern_below(type->base, name);
+    const struct feed *feed = find_feed(feeds, &pattern);
+    return feed ? feed->changed_ns : 0;
 }
 
 static enum feed_state use_pattern(struct feeds *feeds, const struct message_type *type,

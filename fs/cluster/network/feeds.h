@@ -24,7 +24,7 @@ struct feed {
     struct topic pattern;
     uint64_t id; /* tells it from others that have had its slot */
     struct feed_entry *entries;
-    uint64_t created_ns, used_ns;
+    uint64_t created_ns, used_ns, changed_ns;
 
     tenant_id owner; /* whose share of the room it takes */
     uint64_t owner_used_ns;
@@ -58,6 +58,8 @@ struct feeds {
     struct feed slots[FEEDS_MAX];
     size_t bytes_held;
     uint64_t last_id;
+    void (*hear)(void *context);
+    void *hearer;
 };
 
 void feeds_init(struct feeds *feeds, struct streams *streams);
@@ -77,6 +79,7 @@ struct feed *feed_in_the_way(struct feeds *feeds, struct feed *growing, uint64_t
 struct feed_entry *feed_entry_to_replace(const struct feed *feed);
 
 struct feed_entry *feed_entry_of(const struct feed *feed, const char *subject);
+void feed_note_change(struct feeds *feeds, struct feed *feed);
 void feed_clear(struct feeds *feeds, struct feed *feed);
 
 /* Drops entries that the stream would have dropped by now. */

@@ -210,20 +210,40 @@ static void examine(struct discovery *discovery, const struct tree_node *node, u
                         hints & HINT_JOINED ?: HINT_CHECK);
 }
 
+/* A runtime may pause only a cgroup inside, so the container round it is looked at too. */
+static void note_adjusted(struct discovery *discovery, const struct tree_node *node)
+{
+    struct container container;
+    if (container_copy(&container, registry_at(&discovery->registry, node->slot)) == 0 &&
+        container.running)
+        announce(discovery, CHANGE_ADJUSTED, &container);
+    uint32_t outer = listed_ancestor(node);
+    if (outer != NO_SLOT)
+        tree_hint_outer(&discovery->tree, discovery->tracked[outer].node, node, HINT_ADJUSTED);
+}
+
 /* A start after a new listing has the tracer sort all its threads again, so listings go first. */
 void lifecycle_update(struct discovery *discovery, struct tenancy *tenancy, uint64_t stop_at_ns)
 {
     struct tree_node *nodes[BATCH_SIZE];
     unsigned hints[BATCH_SIZE];
+    bool adjusted[BATCH_SIZE];
     size_t batch = stop_at_ns == UINT64_MAX ? BATCH_SIZE : 1;
     while (tenancy->queued && cost_so_far_ns() < stop_at_ns) {
         size_t count = 0;
         for (; count < batch && tenancy->queued; count++) {
             nodes[count] = tree_take_hinted(tenancy, &hints[count]);
-            list_if_due(discovery, nodes[count], hints[count]);
+            adjusted[count] = hints[count] & HINT_ADJUSTED;
+            hints[count] &= ~(unsigned)HINT_ADJUSTED;
+            if (hints[count])
+                list_if_due(discovery, nodes[count], hints[count]);
         }
-        for (size_t i = 0; i < count; i++)
-            examine(discovery, nodes[i], hints[i]);
+        for (size_t i = 0; i < count; i++) {
+            if (hints[i])
+                examine(discovery, nodes[i], hints[i]);
+            if (adjusted[i])
+                note_adjusted(discovery, nodes[i]);
+        }
     }
 }
 

@@ -11,6 +11,7 @@
 #include "fs/model/discovery/lifecycle.h"
 #include "profilefs/base/cost.h"
 #include "profilefs/base/status.h"
+#include "profilefs/probes/limits.h"
 
 /* Leaves room for a mount point before a path, and a control file after it. */
 #define LONGEST_PATH (PATH_MAX - 384)
@@ -217,6 +218,7 @@ static void scan_directory(struct scan *scan, struct tree_directory *directory, 
     if (directory->scanned) {
         tenancy->freezes = true;
         tree_note_freezer(tree, tenancy);
+        tree_hint(tree, directory->node, HINT_ADJUSTED);
     }
     watches_add(&scan->watches, directory);
     tree_hint(tree, directory->node, directory->scanned ? hints & ~(unsigned)HINT_CREATED : hints);
@@ -333,15 +335,32 @@ static void file_changed(struct tree *tree, const struct tree_directory *directo
     }
 }
 
-/* On v2 a freeze is complete only when cgroup.events says so. */
-static void note_freezer(struct tree *tree, struct tenancy *tenancy, const char *name)
+/* On v1 the cgroups inside freeze too, and their own watches hear nothing of it. */
+static void hint_containers_below(struct tree *tree, struct tree_node *top)
 {
+    uint64_t began_ns = cost_so_far_ns();
+    for (struct tree_node *node = top; (node = tree_next(top, node));) {
+        if (node->slot != NO_SLOT)
+            tree_hint(tree, node, HINT_ADJUSTED);
+    }
+    tenancy_charge(&tree->tenancies, top->tenancy, cost_so_far_ns() - began_ns);
+}
+
+/* On v2 a freeze is complete only when cgroup.events says so. */
+static void note_setting(struct tree *tree, struct tree_node *node, const char *name)
+{
+    struct tenancy *tenancy = node->tenancy;
+    bool on_v1 = strcmp(name, "freezer.state") == 0;
     bool asked = strcmp(name, "cgroup.freeze") == 0;
     tenancy->freezes |= asked;
     bool freezes = tenancy->freezes || tree->tenancies.host.freezes;
-    if (asked || strcmp(name, "freezer.state") == 0 ||
-        (freezes && strcmp(name, "cgroup.events") == 0))
+    bool of_freezer = asked || on_v1 || (freezes && strcmp(name, "cgroup.events") == 0);
+    if (of_freezer)
         tree_note_freezer(tree, tenancy);
+    if (of_freezer || cgroup_file_sets_limit(name))
+        tree_hint(tree, node, HINT_ADJUSTED);
+    if (on_v1)
+        hint_containers_below(tree, node);
 }
 
 /* A tenant whose time is up has all its changes to a directory taken in later, by one scan. */
@@ -418,7 +437,7 @@ static void handle_event(struct scan *scan, int queue, const struct inotify_even
         child_changed(scan, directory, event->name);
     } else if (event->len && !of_child && event->mask & IN_MODIFY) {
         file_changed(tree, directory, event->name);
-        note_freezer(tree, tenancy, event->name);
+        note_setting(tree, directory->node, event->name);
     } else if (!event->len && event->mask & IN_ATTRIB) {
         attributes_changed(tree, directory, tenancy);
     }

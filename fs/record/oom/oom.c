@@ -111,7 +111,7 @@ static void stop(struct model *model)
         close_fd(&oom->stop_fd);
     }
     if (oom->victims.save_due)
-        ledgers_save(&oom->victims.ledgers);
+        victims_save(&oom->victims);
     oom_trace_close(oom->victims.trace);
     close_fd(&oom->victims.log.fd);
     LIST_FREE(&oom->victims.recent);
@@ -162,7 +162,7 @@ static void on_renamed(struct model *model, const struct change *change)
     struct oom *oom = oom_of(model);
     LOCKED(&oom->lock);
     ledgers_rename(&oom->victims.ledgers, change->container, change->old_name);
-    ledgers_save(&oom->victims.ledgers);
+    victims_save(&oom->victims);
 }
 
 /* Saves are paced, and the next worker could not place the kills of a cgroup that has gone. */
@@ -172,7 +172,7 @@ static void on_ended(struct model *model, const struct change *change)
     LOCKED(&oom->lock);
     const struct ledger *ledger = ledgers_find(&oom->victims.ledgers, change->container);
     if (ledger && ledger->unsaved)
-        ledgers_save(&oom->victims.ledgers);
+        victims_save(&oom->victims);
 }
 
 int oom_list_recent(struct model *model, oom_totals *totals)

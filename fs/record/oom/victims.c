@@ -3,6 +3,11 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "fs/record/store/clock.h"
+#include "profilefs/model/module.h"
+#include "profilefs/record/events.h"
+#include "profilefs/record/store.h"
+
 #define REMEMBERED_NS (10 * NS_PER_SECOND)
 #define NAME_WAITS 200 /* of a millisecond: the kernel counts a kill just before it tells of it */
 #define SEARCH_TRIES 3
@@ -30,10 +35,8 @@ static struct victim nameless(const struct victims *victims, double count)
                            .timeless = !victims->caught_up};
 }
 
-static void enter(const struct victims *victims, struct ledger *ledger, const struct victim *victim)
+static struct victim_row row_of(const struct victim *victim)
 {
-    if (!ledger)
-        return;
     const struct oom_kill *kill = &victim->kill;
     struct victim_row row = {
         .time = victim->timeless ? UNMEASURED : unix_seconds_at(kill->at_ns),
@@ -43,6 +46,22 @@ static void enter(const struct victims *victims, struct ledger *ledger, const st
         .limit_mb = round(kill->limit_bytes / BYTES_PER_MB),
     };
     TEXT_COPY(row.command, kill->command);
+    return row;
+}
+
+static void note_holder(struct victim *victim, const struct container *container)
+{
+    if (strlen(container->cgroup.path) > victim->innermost_length) {
+        victim->innermost_length = strlen(container->cgroup.path);
+        victim->innermost_serial = container->serial;
+    }
+}
+
+static void enter(const struct victims *victims, struct ledger *ledger, const struct victim *victim)
+{
+    if (!ledger)
+        return;
+    struct victim_row row = row_of(victim);
     ledger->counted += victim->count;
     if (!victim->repeated)
         ledger_add(ledger, &row, victim->count, victims->last_watched);
@@ -59,6 +78,7 @@ static void enter_once(struct victims *victims, const struct container *containe
     if (victim->holder_count == COUNT_OF(victim->holders))
         return;
     victim->holders[victim->holder_count++] = path;
+    note_holder(victim, container);
     enter(victims, ledgers_open(&victims->ledgers, container), victim);
 }
 
@@ -227,8 +247,10 @@ static void claim(struct victims *victims, const struct reading *reading, bool e
     struct ledger *ledger = ledgers_open(&victims->ledgers, &container);
     if (exact && missing == unplaced) {
         LIST_EACH(victim, &victims->recent) {
-            if (may_be_in(victim, container.serial))
-                enter(victims, ledger, victim);
+            if (!may_be_in(victim, container.serial))
+                continue;
+            note_holder(victim, &container);
+            enter(victims, ledger, victim);
         }
         return;
     }
@@ -278,13 +300,40 @@ static void search_counts(struct victims *victims)
     pace_charge(&victims->searches, &a_tenth, began_ns, boot_ns() - began_ns);
 }
 
+static void save_ledgers(void *ledgers)
+{
+    ledgers_save(ledgers);
+}
+
+/* Before the first daemon there was no watch, and the kernel's log reaches back to the boot. */
+static bool is_news(const struct victims *victims, const struct victim *victim)
+{
+    struct model *model = victims->ledgers.model;
+    return !victim->repeated &&
+           (*store_clock(store_of(model))->previous.boot_id ||
+            (!victim->timeless && victim->kill.at_ns >= model_since_ns(model)));
+}
+
+void victims_save(struct victims *victims)
+{
+    CLEANUP(list_free) LIST_OF(struct noted_kill) kills = {0};
+    LIST_EACH(victim, &victims->recent) {
+        if (victim->noted || (victims->search_due && !is_placed(victim)))
+            continue;
+        struct noted_kill kill = {victim->innermost_serial, row_of(victim), victim->count};
+        victim->noted = !is_news(victims, victim) || LIST_APPEND(&kills, kill) == 0;
+    }
+    events_note_kills(victims->ledgers.model, kills.items, kills.count, save_ledgers,
+                      &victims->ledgers);
+}
+
 static void save(struct victims *victims)
 {
     uint64_t began_ns = boot_ns();
     victims->save_due = pace_wait_ns(&victims->saves, &a_tenth, began_ns) > 0;
     if (victims->save_due)
         return;
-    ledgers_save(&victims->ledgers);
+    victims_save(victims);
     pace_charge(&victims->saves, &a_tenth, began_ns, boot_ns() - began_ns);
 }
 

@@ -14,6 +14,7 @@ struct victim {
     bool traced, logged;
     bool timeless; /* it was counted while no worker ran */
     bool repeated; /* a second kill of one process: the kernel counts it, but it gets no row */
+    bool noted;    /* among the events */
     uint64_t tried_generation; /* 1 more than the containers' when its holders were looked for */
 
     /* If its cgroup is unknown: the newest container whose count has been searched for it. */
@@ -22,6 +23,8 @@ struct victim {
     /* By path, since a container that restarts may come back while it is remembered. */
     unsigned holder_count;
     uint64_t holders[CONTAINER_DEPTH_MAX];
+    uint64_t innermost_serial; /* of those, or 0 */
+    size_t innermost_length;   /* of its path */
 };
 
 struct victims {
@@ -44,6 +47,9 @@ struct victims {
  * those of no known cgroup, and the saving. The first call must know all the containers.
  */
 void victims_update(struct victims *victims);
+
+/* Stores the ledgers, and with them an event for each victim that has had none. */
+void victims_save(struct victims *victims);
 
 /* Before that call, for a container whose run ended while no worker ran, and that may be gone. */
 void victims_update_ended(struct victims *victims, const struct container *container);

@@ -17,6 +17,10 @@ struct feeds *feeds_of(struct model *model);
 void feeds_act_for(tenant_id tenant);
 #define FOR_NO_READER TENANT_IS_CONTAINER /* no container has the serial 0 */
 
+/* It is called, with the lock held, when a feed of a type that is followed changes. NULL is none.
+ */
+void feeds_set_hearer(struct feeds *feeds, void (*hear)(void *context), void *context);
+
 enum feed_state {
     FEED_COMPLETE,
     FEED_UNREACHABLE, /* it has only what was heard earlier */
@@ -58,6 +62,9 @@ pthread_mutex_t *feeds_lock(struct feeds *feeds);
 /* With the lock held. A feed may have been dropped for room since feed_use. */
 enum feed_state feed_state_of(struct feeds *feeds, const struct message_type *type,
                               const char *name);
+
+/* For a type that is followed: when its feed last gained a message or was loaded, or 0. */
+uint64_t feed_changed_ns(struct feeds *feeds, const struct message_type *type, const char *name);
 
 const struct feed_entry *feed_first(struct feeds *feeds, const struct message_type *type,
                                     const char *name);

@@ -56,6 +56,7 @@ struct message_type {
      */
     unsigned sender_place;
     bool one_a_name; /* a feed keeps only the latest for each first name */
+    bool followed;   /* none may be lost, and a feed's hearer is told of each */
     void (*add_names)(const void *value, struct topic *topic);
     size_t (*owned_bytes)(const void *value);
     void (*release)(void *value);

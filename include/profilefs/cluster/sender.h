@@ -16,6 +16,7 @@ struct outbox {
     int (*send)(void *context, bool window_ended, bool reconnected);
     uint64_t (*unsent)(void *context); /* from any thread */
     void *context;
+    void (*release)(void *context); /* optional; after the last `send` */
 };
 
 /* From a module's `start`. Outboxes are served in the order in which they were added. */
@@ -26,7 +27,8 @@ void sender_wake(struct sender *sender);
 
 /*
  * From `send`; `text` encodes `value`. For a type with a notice, it sends that too, with `owner`,
- * and returns once JetStream has both. -ENOTCONN, -ETIMEDOUT, -EHOSTUNREACH or -EMSGSIZE.
+ * and returns once JetStream has both, as it does for a type that is followed. -ENOTCONN,
+ * -ETIMEDOUT, -EHOSTUNREACH or -EMSGSIZE.
  */
 int sender_publish(struct sender *sender, const struct message_type *type, const void *value,
                    const struct buffer *text, uid_t owner);

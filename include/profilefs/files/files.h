@@ -51,6 +51,7 @@ struct file_request {
     pid_t thread; /* the caller, as the daemon numbers it */
     uid_t uid;
     struct file_session *session; /* NULL unless the file can be written */
+    struct buffer *bookmark;      /* see `grows`; optional, and empty at first */
 };
 
 struct file;
@@ -77,10 +78,11 @@ struct file {
     uint16_t directories;
     enum form form;
     enum access access;
-    bool small;                 /* always fits in 4096 bytes */
-    bool slow;                  /* may wait for a deadline, or grows with the machine */
-    bool unbuffered;            /* a write ends its last line, with or without a newline */
-    bool not_in_json;           /* too long for profile.json */
+    bool small;       /* always fits in 4096 bytes */
+    bool slow;        /* may wait for a deadline, or grows with the machine */
+    bool unbuffered;  /* a write ends its last line, with or without a newline */
+    bool grows;       /* as a log: a render gives what came after the request's bookmark */
+    bool not_in_json; /* too long for profile.json */
     const enum source *sources; /* beyond those of its figures and its table */
     const char *unit;
     const char *help;

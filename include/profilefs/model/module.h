@@ -82,9 +82,10 @@ enum change_kind {
      */
     CHANGE_ADDED,
     CHANGE_STARTED,
-    CHANGE_RENAMED, /* with `old_name` */
-    CHANGE_ENDING,  /* before its last profile is measured */
-    CHANGE_ENDED,   /* with that `profile`, whose totals are its cgroup's */
+    CHANGE_RENAMED,  /* with `old_name` */
+    CHANGE_ADJUSTED, /* while it runs: its freezer or one of its own limits may have changed */
+    CHANGE_ENDING,   /* before its last profile is measured */
+    CHANGE_ENDED,    /* with that `profile`, whose totals are its cgroup's */
     CHANGE_REMOVED,
 
     /* A `process` and its `holders`. One at a time, and before the ENDED of its container. */

@@ -24,7 +24,7 @@ struct hierarchies {
     struct hierarchy items[HIERARCHY_MAX];
     /* Where each controller is: an index into `items`, or -1. */
     int unified, cpu, cpuacct, cpuset, memory, io, perf_event;
-    int hugetlb;
+    int hugetlb, pids;
     int freezer; /* on v1; the unified hierarchy always has one too */
 };
 int hierarchies_open(struct hierarchies *hierarchies, struct error *error);

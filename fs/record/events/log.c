@@ -1,0 +1,362 @@
+#include "fs/record/events/log.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "fs/record/store/clock.h"
+#include "profilefs/base/status.h"
+
+#define US_PER_SECOND UINT64_C(1000000)
+#define LIFETIME_US (7 * DAY * US_PER_SECOND)
+#define CHUNK_SPAN_US (DAY * US_PER_SECOND) /* a chunk lasts for as long as its latest event */
+#define OPEN_CHUNKS_MAX 128
+
+/* Open files have cursors, so numbers must go on rising even if the store's clock is guessed. */
+static const struct store_key last_key = {.collection = COLLECTION_MARKS, .name = "events"};
+
+static struct store_key chunk_key(uid_t payer, uint64_t part)
+{
+    return (struct store_key){COLLECTION_EVENTS, CHUNK_NAME, payer, (int64_t)part};
+}
+
+static uint64_t clock_us(const struct event_log *log)
+{
+    double seconds = store_clock(log->store)->time_at_boot + (double)boot_ns() / NS_PER_SECOND;
+    return (uint64_t)(fmax(seconds, 1) * US_PER_SECOND);
+}
+
+static uint64_t expired_until(const struct event_log *log)
+{
+    return MAX(clock_us(log), LIFETIME_US) - LIFETIME_US;
+}
+
+struct payer *log_payer(struct event_log *log, uid_t id)
+{
+    LIST_EACH(payer, &log->payers) {
+        if (payer->id == id)
+            return payer;
+    }
+    struct payer *payer = LIST_ADD(&log->payers);
+    if (payer)
+        payer->id = id;
+    return payer;
+}
+
+static int add_part(struct payer *payer, uint64_t part)
+{
+    size_t place = payer->parts.count;
+    while (place > 0 && payer->parts.items[place - 1] > part)
+        place--;
+    if (place > 0 && payer->parts.items[place - 1] == part)
+        return 0;
+    if (!LIST_ADD(&payer->parts))
+        return -ENOMEM;
+    uint64_t *at = payer->parts.items + place;
+    memmove(at + 1, at, (payer->parts.count - 1 - place) * sizeof(*at));
+    *at = part;
+    return 0;
+}
+
+struct key_walk {
+    struct event_log *log;
+    store_visitor *visit; /* optional */
+    void *context;
+};
+
+static int note_key(const struct store_record *record, void *context)
+{
+    const struct key_walk *walk = context;
+    if (strcmp(record->key.name, CHUNK_NAME) != 0)
+        return walk->visit ? walk->visit(record, walk->context) : 0;
+    LOCKED(&walk->log->lock);
+    struct payer *payer = log_payer(walk->log, record->key.owner);
+    uint64_t part = (uint64_t)record->key.part;
+    if (!payer)
+        return -ENOMEM;
+    payer->last = MAX(payer->last, part + CHUNK_SPAN_US);
+    return add_part(payer, part);
+}
+
+static int list_chunks(struct event_log *log, store_visitor *visit, void *context)
+{
+    int result = store_each_key(log->store, COLLECTION_EVENTS, note_key,
+                                &(struct key_walk){log, visit, context});
+    LOCKED(&log->lock);
+    log->listed |= result == 0;
+    return result;
+}
+
+static void save_last(const struct event_log *log)
+{
+    char text[24];
+    int length = snprintf(text, sizeof(text), "%" PRIu64, log->last);
+    store_put_pinned(log->store, &last_key, text, (size_t)length);
+}
+
+int log_open(struct event_log *log, struct store *store, store_visitor *visit, void *context)
+{
+    log->store = store;
+    CLEANUP(buffer_free) struct buffer last = {0};
+    bool known = store_get(store, &last_key, &last) == 0 && last.length;
+    log->last = log->floor = known ? strtoull(last.data, NULL, 10) : clock_us(log);
+    int result = list_chunks(log, visit, context);
+    if (known)
+        return result;
+    LIST_EACH(payer, &log->payers)
+        log->last = log->floor = MAX(log->last, payer->last);
+    save_last(log); /* a cursor may be given out before the first event */
+    return result;
+}
+
+static void payer_free(struct payer *payer)
+{
+    LIST_FREE(&payer->parts);
+    buffer_free(&payer->open);
+}
+
+void log_close(struct event_log *log)
+{
+    LIST_EACH(payer, &log->payers)
+        payer_free(payer);
+    LIST_FREE(&log->payers);
+    for (size_t i = 0; i < RECENT_EVENTS; i++)
+        buffer_free(&log->recent[i]);
+}
+
+static void remove_oldest_chunk(struct event_log *log, struct payer *payer)
+{
+    struct store_key key = chunk_key(payer->id, payer->parts.items[0]);
+    store_remove(log->store, &key);
+    memmove(payer->parts.items, payer->parts.items + 1, --payer->parts.count * sizeof(uint64_t));
+    if ((uint64_t)key.part == payer->open_part)
+        buffer_free(&payer->open);
+}
+
+/* For one more chunk. As in the store, whoever has most loses, but root not its first half. */
+static void make_room(struct event_log *log)
+{
+    struct payer *largest = NULL, *idlest = NULL;
+    size_t chunks = 0, open = 0;
+    uint64_t expired = expired_until(log);
+    LIST_EACH(payer, &log->payers) {
+        while (payer->parts.count && payer->parts.items[0] + CHUNK_SPAN_US < expired)
+            remove_oldest_chunk(log, payer);
+        chunks += payer->parts.count;
+        open += payer->open.length > 0;
+        if (payer->open.length && (!idlest || payer->last < idlest->last))
+            idlest = payer;
+        if (payer->parts.count > (largest ? largest->parts.count : 0) &&
+            (payer->id != 0 || payer->parts.count > CHUNKS_MAX / 2))
+            largest = payer;
+    }
+    if (open >= OPEN_CHUNKS_MAX)
+        buffer_free(&idlest->open);
+    if (chunks >= CHUNKS_MAX && largest) {
+        remove_oldest_chunk(log, largest);
+        status_count("events_evicted_chunks", 1);
+    }
+}
+
+static void forget_idle_payers(struct event_log *log)
+{
+    size_t kept = 0;
+    LIST_EACH(payer, &log->payers) {
+        if (payer->parts.count)
+            log->payers.items[kept++] = *payer;
+        else
+            payer_free(payer);
+    }
+    log->payers.count = kept;
+}
+
+static int add_to_chunk(struct event_log *log, uid_t id, uint64_t number,
+                        const struct buffer *bytes)
+{
+    struct payer *payer = log_payer(log, id);
+    if (!payer)
+        return -ENOMEM;
+    bool begins = !payer->open.length || payer->open.length + bytes->length > CHUNK_BYTES ||
+                  number > payer->open_part + CHUNK_SPAN_US;
+    if (begins) {
+        buffer_free(&payer->open);
+        make_room(log);
+        if (add_part(payer, number) < 0)
+            return -ENOMEM;
+        payer->open_part = number;
+    }
+    payer->last = MAX(payer->last, number);
+    buffer_append(&payer->open, bytes->data, bytes->length);
+    struct store_key key = chunk_key(id, payer->open_part);
+    int result = payer->open.failed
+                     ? -ENOMEM
+                     : store_put(log->store, &key, payer->open.data, payer->open.length);
+    if (result < 0)
+        buffer_free(&payer->open);
+    if (begins)
+        forget_idle_payers(log);
+    return result;
+}
+
+static struct logged_event recent_event(const struct event_log *log, size_t place)
+{
+    struct logged_event event = {0};
+    struct slice bytes = slice_of_buffer(&log->recent[place % RECENT_EVENTS]);
+    event_take(&bytes, &event);
+    return event;
+}
+
+int log_add(struct event_log *log, uid_t payer, const struct logged_event *event)
+{
+    struct logged_event numbered = *event;
+    numbered.number = MAX(log->last + 1, clock_us(log));
+    numbered.skew = store_clock_skew(store_clock(log->store));
+    struct buffer bytes = {0};
+    event_append(&bytes, &numbered);
+    int result = bytes.failed ? -ENOMEM : add_to_chunk(log, payer, numbered.number, &bytes);
+    if (result < 0) {
+        buffer_free(&bytes);
+        return result;
+    }
+    log->last = numbered.number;
+    save_last(log);
+
+    if (log->added >= RECENT_EVENTS)
+        log->floor = recent_event(log, log->added).number;
+    buffer_free(&log->recent[log->added % RECENT_EVENTS]);
+    log->recent[log->added++ % RECENT_EVENTS] = bytes;
+    return 0;
+}
+
+static size_t first_recent_after(const struct event_log *log, uint64_t cursor)
+{
+    size_t place = log->added;
+    while (place > 0 && log->added - place < RECENT_EVENTS &&
+           recent_event(log, place - 1).number > cursor)
+        place--;
+    return place;
+}
+
+enum event_news log_peek(struct event_log *log, const struct event_selection *selection,
+                         uint64_t *cursor)
+{
+    LOCKED(&log->lock);
+    if (*cursor < log->floor)
+        return NEWS_UNKNOWN;
+    for (size_t place = first_recent_after(log, *cursor); place < log->added; place++) {
+        struct logged_event event = recent_event(log, place);
+        if (event_is_selected(selection, &event))
+            return NEWS_AT_HAND;
+        *cursor = event.number;
+    }
+    return NEWS_NONE;
+}
+
+/* What one reader is to get: up to `floor` from these chunks, and the rest from memory. */
+struct plan {
+    uint64_t after, floor, last;
+    LIST_OF(struct store_key) chunks;
+    struct buffer recent;
+};
+
+static void plan_free(struct plan *plan)
+{
+    LIST_FREE(&plan->chunks);
+    buffer_free(&plan->recent);
+}
+
+static int make_plan(struct event_log *log, const struct event_selection *selection,
+                     struct plan *plan)
+{
+    LOCKED(&log->lock);
+    plan->floor = log->floor;
+    plan->last = log->last;
+    for (size_t place = first_recent_after(log, plan->after); place < log->added; place++) {
+        struct logged_event event = recent_event(log, place);
+        if (event_is_selected(selection, &event))
+            event_append(&plan->recent, &event);
+    }
+    for (size_t i = 0; i < log->payers.count && plan->after < plan->floor; i++) {
+        const struct payer *payer = &log->payers.items[i];
+        LIST_EACH(part, &payer->parts) {
+            uint64_t end =
+                part + 1 < payer->parts.items + payer->parts.count ? part[1] : payer->last;
+            if (end > plan->after && *part <= plan->floor &&
+                LIST_APPEND(&plan->chunks, chunk_key(payer->id, *part)) < 0)
+                return -ENOMEM;
+        }
+    }
+    return plan->recent.failed ? -ENOMEM : 0;
+}
+
+struct stored {
+    uint64_t number;
+    size_t offset, length;
+};
+
+static int compare_numbers(const void *left, const void *right)
+{
+    return COMPARE(((const struct stored *)left)->number, ((const struct stored *)right)->number);
+}
+
+/* With -EIO, it has appended all that could be read. */
+static int read_chunks(struct store *store, const struct event_selection *selection,
+                       const struct plan *plan, struct buffer *events)
+{
+    CLEANUP(buffer_free) struct buffer found = {0};
+    CLEANUP(list_free) LIST_OF(struct stored) order = {0};
+    int shortfall = 0;
+    LIST_EACH(key, &plan->chunks) {
+        CLEANUP(buffer_free) struct buffer chunk = {0};
+        int result = store_get(store, key, &chunk);
+        if (result < 0 && result != -ENOENT && result != -ENODATA)
+            shortfall = -EIO;
+        struct slice rest = slice_of_buffer(&chunk);
+        for (struct logged_event event; event_take(&rest, &event);) {
+            if (event.number <= plan->after || event.number > plan->floor ||
+                !event_is_selected(selection, &event))
+                continue;
+            size_t offset = found.length;
+            event_append(&found, &event);
+            if (found.failed || LIST_APPEND(&order, (struct stored){event.number, offset,
+                                                                    found.length - offset}) < 0)
+                return -ENOMEM;
+        }
+    }
+    LIST_SORT(&order, compare_numbers);
+    LIST_EACH(stored, &order)
+        buffer_append(events, found.data + stored->offset, stored->length);
+    return shortfall;
+}
+
+/* False if the disk may have chunks after the cursor that the payers do not. */
+static bool has_listed(struct event_log *log, uint64_t cursor)
+{
+    pthread_mutex_lock(&log->lock);
+    bool enough = log->listed || cursor >= log->floor;
+    pthread_mutex_unlock(&log->lock);
+    return enough || (may_wait() && list_chunks(log, NULL, NULL) == 0);
+}
+
+int log_gather(struct event_log *log, const struct event_selection *selection, uint64_t *cursor,
+               struct buffer *events)
+{
+    bool listed = has_listed(log, *cursor);
+    CLEANUP(plan_free) struct plan plan = {.after = *cursor ?: expired_until(log)};
+    int result = make_plan(log, selection, &plan);
+    if (result < 0)
+        return result;
+    if (wait_was_declined() || (plan.chunks.count && !may_wait()))
+        return -EAGAIN;
+
+    size_t before = events->length;
+    result = read_chunks(log->store, selection, &plan, events) ?: listed ? 0 : -EIO;
+    if (result < 0 && (result != -EIO || *cursor)) {
+        events->length = before;
+        return result;
+    }
+    buffer_append(events, plan.recent.data, plan.recent.length);
+    if (events->failed)
+        return -ENOMEM;
+    *cursor = MAX(*cursor, plan.last);
+    return 0;
+}
