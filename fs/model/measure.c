@@ -39,6 +39,8 @@ void measure_more(const struct target *target, source_set sources, source_set *m
 {
     source_set missing =
         sources_without(measure_needs(target->model, target->kind, sources), *measured);
+    struct target informed = *target;
+    informed.known = *measured;
     *measured = sources_union(*measured, sources_covered(missing));
-    add_sources(target, missing, profile);
+    add_sources(&informed, missing, profile);
 }

@@ -20,8 +20,9 @@ static int measure_container(struct model *model, const char *name, source_set s
     }
     if (result < 0)
         return result;
-    measure_fill(&(struct target){model, SUBJECT_CONTAINER, &container, NULL, 0, batch_ns, reader},
-                 sources, profile);
+    measure_fill(
+        &(struct target){model, SUBJECT_CONTAINER, &container, NULL, 0, batch_ns, .reader = reader},
+        sources, profile);
 
     /* Whatever was read by slot or by path after it went may be another's. */
     return container_by_mark(model, &(struct container_mark){container.serial, container.slot},
@@ -46,7 +47,7 @@ static int measure_task(struct model *model, const struct subject *subject, sour
 
     struct container container;
     struct membership membership;
-    struct target target = {model, SUBJECT_TASK, NULL, &stat, 0, 0, reader};
+    struct target target = {model, SUBJECT_TASK, NULL, &stat, 0, 0, .reader = reader};
     if (WANTS(sources, SOURCE_INFO, SOURCE_BLOCKED, SOURCE_NEIGHBORS)) {
         watcher_catch_up(&model->watcher, CATCH_UP_CGROUPS);
         if (model_membership(model, subject->pid, &membership) == 0 &&
@@ -67,8 +68,8 @@ static int measure_subject(struct model *model, const struct subject *subject, s
     if (local && subject->kind == SUBJECT_TASK)
         return measure_task(model, subject, sources, reader, profile);
     if (local && subject->kind == SUBJECT_NODE) {
-        measure_fill(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, 0, reader}, sources,
-                     profile);
+        measure_fill(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, 0, .reader = reader},
+                     sources, profile);
         return 0;
     }
     const struct module *module = module_keeping(model, past ? SUBJECTS_PAST : 1U << subject->kind);
@@ -171,8 +172,8 @@ int model_each_container(struct model *model, source_set sources, const struct v
     watcher_catch_up(&model->watcher, CATCH_UP_ROUND);
     sources = measure_needs(model, SUBJECT_CONTAINER, sources);
     struct container container;
-    struct target target = {model, SUBJECT_CONTAINER, &container,     NULL,
-                            0,     boot_ns(),         reader_of(view)};
+    struct target target = {model,     SUBJECT_CONTAINER,        &container, NULL, 0,
+                            boot_ns(), .reader = reader_of(view)};
     CLEANUP(read_context_release)
     struct read_context batch = {
         .model = model, .view = view, .deadline_ns = UINT64_MAX, .batch_ns = target.batch_ns};

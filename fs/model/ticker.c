@@ -35,7 +35,8 @@ static void end_window(struct model *model)
 
     source_set sources = sample_sources();
     struct container container;
-    struct target target = {model, SUBJECT_CONTAINER, &container, NULL, 0, began, TENANT_ROOT};
+    struct target target = {model, SUBJECT_CONTAINER,    &container, NULL, 0,
+                            began, .reader = TENANT_ROOT};
     for (uint32_t slot = 0; container_next(model, slot, &container) == 0;
          slot = container.slot + 1) {
         if (waker_is_stopped(&model->ticker_waker))
@@ -43,7 +44,8 @@ static void end_window(struct model *model)
         if (container.running)
             sample(&target, sources);
     }
-    sample(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, began, TENANT_ROOT}, sources);
+    sample(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, began, .reader = TENANT_ROOT},
+           sources);
     model_announce(model, &(struct change){.kind = CHANGE_WINDOW_ENDED});
     status_set("sample_ms", "%.1f", (double)(boot_ns() - began) / (double)NS_PER_MS);
 }

@@ -18,8 +18,11 @@
 
 /* The part of a CPU that turns may take: for containers that are busy or in trouble, and others. */
 #define BUSY_DIVISOR 50
-#define QUIET_DIVISOR 2500
-#define LEAST_BUDGET_NS (4 * NS_PER_MS)
+#define QUIET_DIVISOR 500
+#define SAMPLE_NS (160 * NS_PER_US) /* for each container, which comes out of the second */
+#define LEAST_BUDGET_NS (3 * NS_PER_MS)
+#define USUAL_WINDOW_NS                                                                            \
+    (10 * NS_PER_SECOND) /* a shorter one is worth more CPU to whoever chose it */
 
 #define SHORTEST_NS (200 * NS_PER_MS)
 #define PEERS_NS (1300 * NS_PER_MS) /* as for a read */
@@ -47,6 +50,7 @@ struct reviewer {
 
     /* Only for that thread, until it has ended. */
     uint64_t ready_ns, reviewed_ns;
+    size_t listed; /* containers, in the last review */
     struct turns busy, quiet;
     uint64_t troubled[CONTAINER_SLOTS]; /* the serial of each that had a finding */
     uint64_t finished[CONTAINER_SLOTS]; /* and of each whose run has ended in this review */
@@ -190,8 +194,10 @@ static void review_all(struct pass *pass)
         review_ended(pass, container);
 
     struct container container;
+    reviewer->listed = 0;
     for (uint32_t slot = 0; container_next(pass->model, slot, &container) == 0;
          slot = container.slot + 1) {
+        reviewer->listed++;
         if (reviewer->finished[container.slot] == container.serial)
             reviewer->finished[container.slot] = 0;
         else
@@ -221,8 +227,10 @@ static void review(struct model *model, uint64_t to_ns, bool cut_short)
         .all = sources_at_once(sources_recorded()),
         .free = SOURCES(FREE_SOURCES, SOURCE_DIAGNOSIS),
         .records_due_ns = began_ns + (cut_short ? STOPPING_NS : RECORD_WAIT_NS)};
-    begin_turns(&reviewer->busy, cut_short ? STOPPING_NS : window_ns / BUSY_DIVISOR);
-    begin_turns(&reviewer->quiet, MAX(window_ns / QUIET_DIVISOR, LEAST_BUDGET_NS));
+    uint64_t budget_ns = MAX(window_ns, USUAL_WINDOW_NS), quiet_ns = budget_ns / QUIET_DIVISOR;
+    begin_turns(&reviewer->busy, cut_short ? STOPPING_NS : budget_ns / BUSY_DIVISOR);
+    begin_turns(&reviewer->quiet,
+                MAX(quiet_ns - MIN(quiet_ns, reviewer->listed * SAMPLE_NS), LEAST_BUDGET_NS));
     verdicts_begin(&pass.verdicts, model,
                    began_ns + (cut_short ? STOPPING_NS : MAX(PEERS_NS, window_ns / 2)));
     review_all(&pass);

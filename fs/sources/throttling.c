@@ -181,7 +181,7 @@ static void on_sampled(struct model *model, const struct change *change)
 static void on_run_changed(struct model *model, const struct change *change)
 {
     advance(&(struct target){model, SUBJECT_CONTAINER, change->container, NULL, boot_ns(), 0,
-                             TENANT_ROOT},
+                             .reader = TENANT_ROOT},
             change->kind == CHANGE_STARTED);
 }
 

@@ -211,7 +211,8 @@ static void refresh(totals_reader *read, const struct target *target)
 void totals_refresh(struct model *model, totals_reader *read, uint32_t *cursor)
 {
     uint64_t now = boot_ns();
-    refresh(read, &(struct target){model, SUBJECT_NODE, NULL, NULL, now, now, TENANT_ROOT});
+    refresh(read,
+            &(struct target){model, SUBJECT_NODE, NULL, NULL, now, now, .reader = TENANT_ROOT});
 
     struct container container;
     uint32_t slot = *cursor;
@@ -224,7 +225,7 @@ void totals_refresh(struct model *model, totals_reader *read, uint32_t *cursor)
             return;
         }
         refresh(read, &(struct target){model, SUBJECT_CONTAINER, &container, NULL, now, now,
-                                       TENANT_ROOT});
+                                       .reader = TENANT_ROOT});
     }
     *cursor = 0;
 }

@@ -50,3 +50,13 @@ class Parent:
     def end_child(self, seconds):
         print(seconds, file=self.process.stdin, flush=True)
         self.lives_ms.append(float(self.process.read_line()))
+
+
+def with_procfs(options):
+    """A command prefix. It needs root, so a reader changes its user after it."""
+    script = f'mount --make-private /proc && mount -t proc -o {options} proc /proc && exec "$@"'
+    return ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script, "-"]
+
+
+def as_user(user, groups="--clear-groups"):
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", groups]

@@ -12,6 +12,7 @@ import pytest
 
 from harness import BUILD, CPUS, NOBODY, WORK, parse_keyed, parse_table, run, wait_until
 from harness.scripts import Script, run_script
+from harness.tenants import as_user, with_procfs
 
 pytestmark = pytest.mark.root
 
@@ -190,16 +191,6 @@ def test_a_user_gets_the_private_files_of_its_own_tasks_only(bed, cgroups, daemo
         assert not measured(seen[f"tasks/{other}/profile.json"], name)
     assert run("test", "-r", daemon.mount / f"tasks/{other}/blocked", user=NOBODY,
                check=False).returncode == 1
-
-
-def with_procfs(options):
-    """A command prefix. It needs root, so a reader changes its user after it."""
-    script = f'mount --make-private /proc && mount -t proc -o {options} proc /proc && exec "$@"'
-    return ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script, "-"]
-
-
-def as_user(user, groups="--clear-groups"):
-    return ["setpriv", f"--reuid={user}", f"--regid={user}", groups]
 
 
 @pytest.mark.parametrize("namespace", ["pid", "pid and user"])

@@ -14,6 +14,7 @@ from harness.past import at, is_absent, recorded
 from harness.runs import seconds
 from harness.services import App, Client, Nginx
 from harness.stores import HOUR, open_store
+from harness.tenants import as_user, with_procfs
 from scheduling import CPU
 
 pytestmark = [pytest.mark.root, pytest.mark.alone, pytest.mark.asan]
@@ -193,6 +194,16 @@ def test_a_user_of_the_host_is_told_the_names(site):
     for rule in "noisy_neighbor", "slow_peer":
         path = site.daemon.mount / folder(site, rule) / "diagnosis"
         assert site.faults[rule].culprit in run("cat", path, user=NOBODY).stdout
+
+
+def test_hidepid_keeps_past_processes_from_other_users(site):
+    paths = [site.daemon.mount / folder(site, "cpu_throttled") / name for name in ("top", "summary")]
+    paths += [site.daemon.mount / folder(site, "oom_killed") / name
+              for name in ("diagnosis", "oom_history", "profile.json", "report.html")]
+    for options, hidden in ("hidepid=0", False), ("hidepid=2", True):
+        seen = run(*with_procfs(options), *as_user(NOBODY), "cat", *paths).stdout
+        assert "oom_killed" in seen and "cpu_throttled" in seen
+        assert ("glutton" not in seen) == ("spinner" not in seen) == hidden
 
 
 def test_an_hour_later_the_windows_of_each_incident_are_still_there(site):

@@ -169,7 +169,7 @@ static void measure_last(struct model *model, const struct container *container,
         if (!source_infos[source].waits && !source_infos[source].per_reader)
             sources_add(&sources, source);
     }
-    struct target target = {model, SUBJECT_CONTAINER, container, NULL, 0, 0, TENANT_ROOT};
+    struct target target = {model, SUBJECT_CONTAINER, container, NULL, 0, 0, .reader = TENANT_ROOT};
     measure_fill(&target, sources, profile);
     profile->figures.of[FIGURE_UPTIME] = container_uptime_ms(container, container->ended_ns);
     profile_set_text(profile, TEXT_STATE, "exited");

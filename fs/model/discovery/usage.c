@@ -84,7 +84,7 @@ void usage_measure(struct model *model, const struct container *container, struc
 {
     run_totals_read(&container->cgroup, figures);
     CLEANUP(profile_free) struct profile profile;
-    struct target target = {model, SUBJECT_CONTAINER, container, NULL, 0, 0, TENANT_ROOT};
+    struct target target = {model, SUBJECT_CONTAINER, container, NULL, 0, 0, .reader = TENANT_ROOT};
     measure_fill(&target, SOURCES(SOURCE_IO), &profile);
     for (enum figure figure = 0; figure < FIGURE_COUNT; figure++) {
         if (!isnan(profile.figures.of[figure]))

@@ -73,7 +73,8 @@ static void measure_when_required(source_set sources, void *context)
 
 static void fill(const struct target *target, source_set sources, struct profile *profile)
 {
-    struct dry_run dry_run = {target, profile, sources_covered(sources)};
+    struct dry_run dry_run = {target, profile,
+                              sources_union(target->known, sources_covered(sources))};
     struct evidence evidence = {profile, model_settings(target->model)->window_seconds * 1000.0,
                                 unix_seconds_at(target->now_ns), measure_when_required, &dry_run};
     CLEANUP(list_free) finding_rows findings = {0};

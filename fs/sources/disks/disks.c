@@ -81,7 +81,9 @@ static void refresh(struct model *model, struct disks *state, bool rolls)
     if (result == 0 && rolls)
         recent_roll(recent);
     find_holders(model, recent);
-    state->complete = result == 0 && recent_split_holds(recent) == 0;
+    /* I/O that was refused an account may be anyone's, and may have been ahead of anyone's. */
+    state->complete = result == 0 && recent_split_holds(recent) == 0 &&
+                      queue_tracer_losses(state->tracer).refused_ns <= recent->older_ns;
 }
 
 static void end_window(struct model *model, const struct change *change)
@@ -201,13 +203,6 @@ static void show_neighbors(const struct target *target, const struct disk_waits 
     rows_sort(table, profile_rows(profile, table));
 }
 
-/* I/O that was refused an account may be anyone's, and may have been ahead of anyone's. */
-static bool may_be_incomplete(const struct disks *state)
-{
-    return !state->complete ||
-           queue_tracer_losses(state->tracer).refused_ns > state->recent.older_ns;
-}
-
 /* Gives the span that it covers, or 0. */
 static double explain(struct disks *state, const struct target *target, double blocked_threads,
                       struct disk_waits *waits)
@@ -223,8 +218,7 @@ static double explain(struct disks *state, const struct target *target, double b
     struct wait_subject subject = {container ? container->serial : 0, blocked_threads * span_ns,
                                    joins, target->task ? task_uses : NULL,
                                    &(struct asking){state, target}};
-    if (span_ns <= 0 || may_be_incomplete(state) ||
-        disk_waits_explain(&state->recent, &subject, waits) < 0)
+    if (span_ns <= 0 || !state->complete || disk_waits_explain(&state->recent, &subject, waits) < 0)
         return 0;
     return span_ns;
 }

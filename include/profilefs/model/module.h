@@ -20,6 +20,7 @@ struct target {
      * then may serve them all. */
     uint64_t batch_ns;
     tenant_id reader; /* who pays for what a module keeps for later reads */
+    source_set known; /* what the profile had before this call */
 };
 
 /* One read, of one subject or of many in a row. */
