@@ -34,7 +34,7 @@
     X(jobs_module)                                                                                 \
     X(requests_module)                                                                             \
     X(event_sharing_module)                                                                        \
-    X(review_module) /* it stops first, and tells the others of the last window */                 \
+    X(review_module)                                                                               \
     X(heap_module)
 
 #define DECLARE(name) extern const struct module name;

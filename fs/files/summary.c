@@ -24,14 +24,19 @@ static void put_title(const struct profile *profile, const struct overview *over
                       struct buffer *out)
 {
     const char *name = profile->texts[TEXT_NAME];
+    char then[NUMBER_SIZE] = "", description[sizeof(overview->description) + NUMBER_SIZE + 8];
+    if (profile_is_past(profile))
+        format_number(then, profile->figures.of[FIGURE_TIME], POINT_IN_TIME);
+    snprintf(description, sizeof(description), *then ? "at %s, %s" : "%s%s", then,
+             overview->description);
     size_t room = WIDTH;
     if (name) {
-        size_t wanted = text_width(overview->description) + 2;
+        size_t wanted = text_width(description) + 2;
         unsigned escapes = profile->kind == SUBJECT_TASK ? ESCAPE_BACKSLASH : 0;
         room -= put_fitted(out, name, escapes, wanted < 60 ? WIDTH - wanted : 20) + 2;
         buffer_puts(out, ": ");
     }
-    put_fitted(out, overview->description, ESCAPE_BACKSLASH, room);
+    put_fitted(out, description, ESCAPE_BACKSLASH, room);
     buffer_puts(out, "\n");
 }
 

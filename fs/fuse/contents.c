@@ -33,7 +33,9 @@ static bool needs_details(const struct open_info *target)
         return false;
     if (place->subject.kind == SUBJECT_TASK || place->members == SUBJECT_TASK)
         return true;
-    return file && !file->write && (file->form == FORM_TABLE || file->form == FORM_DOCUMENT);
+    return file && !file->write &&
+           (file->form == FORM_TABLE || file->form == FORM_DOCUMENT ||
+            subject_is_past(&place->subject));
 }
 
 static int access_mask(int flags)

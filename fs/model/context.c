@@ -183,6 +183,7 @@ int model_start(struct model *model, struct error *error)
 void model_stop(struct model *model)
 {
     ticker_stop(model);
+    model_announce(model, &(struct change){.kind = CHANGE_STOPPING});
     watcher_stop(&model->watcher);
     while (model->modules_started > 0) {
         const struct module *module = model->modules[--model->modules_started];

@@ -262,13 +262,19 @@ static void ready(struct model *model)
         log_line("the past is not recorded: cannot start a thread: %s", strerror(failure));
 }
 
-static void stop(struct model *model)
+static void on_stopping(struct model *model, const struct change *change)
 {
+    (void)change;
     struct reviewer *reviewer = reviewer_of(model);
     waker_stop(&reviewer->waker);
     if (reviewer->started)
         pthread_join(reviewer->thread, NULL);
-    inbox_free(&reviewer->inbox);
+    reviewer->started = false;
+}
+
+static void stop(struct model *model)
+{
+    inbox_free(&reviewer_of(model)->inbox);
 }
 
 static void on_sampled(struct model *model, const struct change *change)
@@ -304,4 +310,5 @@ const struct module review_module = {
     .on[CHANGE_REMOVED] = on_removed,
     .on[CHANGE_SAMPLED] = on_sampled,
     .on[CHANGE_WINDOW_ENDED] = on_window_ended,
+    .on[CHANGE_STOPPING] = on_stopping,
 };

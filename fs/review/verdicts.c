@@ -30,6 +30,16 @@ static void grant(struct finding_row *finding, unsigned audiences)
     finding->audiences = (unsigned)finding->audiences | audiences;
 }
 
+static bool have_one_chain(const struct profile *a, const struct profile *b)
+{
+    for (enum text text = 0; text < TEXT_COUNT; text++) {
+        if (text_fields[text].source == SOURCE_SLOW_PEER && text != TEXT_ROOT_MESSAGE &&
+            strcmp(a->texts[text] ?: "", b->texts[text] ?: "") != 0)
+            return false;
+    }
+    return a->texts[TEXT_SLOW_PEER];
+}
+
 /* Gives whether that audience is told just what root is. `all` begins with root's findings. */
 static bool add_audience(struct read_context *context, enum audience audience,
                          const struct subject *subject, const struct profile *evidence,
@@ -43,7 +53,9 @@ static bool add_audience(struct read_context *context, enum audience audience,
         return false;
     }
     measure_conclude(context, subject, JUDGING, &profile);
-    bool same = profile.findings.count == evidence->findings.count;
+    /* With a slow peer, each audience must be asked whether it sees that. */
+    bool same =
+        profile.findings.count == evidence->findings.count && !evidence->texts[TEXT_SLOW_PEER];
     LIST_EACH(finding, &profile.findings) {
         struct finding_row *like = NULL;
         LIST_EACH(other, all) {
@@ -54,10 +66,13 @@ static bool add_audience(struct read_context *context, enum audience audience,
         }
         same &= like && is_for_audience(like->audiences, AUDIENCE_ROOT);
         finding->audiences = audience;
-        if (like)
+        finding->chain_audiences = have_one_chain(&profile, evidence) ? audience : 0;
+        if (like) {
             grant(like, audience);
-        else if (LIST_APPEND(all, *finding) < 0)
+            like->chain_audiences += finding->chain_audiences;
+        } else if (LIST_APPEND(all, *finding) < 0) {
             *result = -ENOMEM;
+        }
     }
     return same;
 }

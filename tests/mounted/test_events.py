@@ -17,9 +17,8 @@ from harness.nats import job_cgroup
 from harness.reporters import runtime_container
 from harness.runs import OBEDIENT, run_once, seconds
 from harness.stores import open_store
-from harness.tenants import owned_child
+from harness.tenants import as_user, owned_child, with_procfs
 from mounted.outputs import Page
-from mounted.test_access import as_user, with_procfs
 
 pytestmark = pytest.mark.root
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import NOBODY, parse_table, run, wait_until
+from harness import NOBODY, parse_keyed, parse_table, run, wait_until
 from harness.clocks import Clocks
 from harness.past import at, is_absent, recorded
 from harness.runs import seconds
@@ -194,6 +194,8 @@ def test_a_user_of_the_host_is_told_the_names(site):
     for rule in "noisy_neighbor", "slow_peer":
         path = site.daemon.mount / folder(site, rule) / "diagnosis"
         assert site.faults[rule].culprit in run("cat", path, user=NOBODY).stdout
+    chain = parse_keyed(run("cat", path.with_name("slow_peer"), user=NOBODY).stdout)
+    assert chain["root"] == "db" and "message" not in chain
 
 
 def test_hidepid_keeps_past_processes_from_other_users(site):

@@ -76,7 +76,7 @@ static inline void sample_profile(struct profile *profile, enum subject_kind kin
     profile_init(profile, kind);
     memset(profile->measured, true, sizeof(profile->measured));
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++)
-        profile->figures.of[figure] = number;
+        profile->figures.of[figure] = figure == FIGURE_TIME ? UNMEASURED : number;
     for (enum text i = 0; i < TEXT_COUNT; i++)
         profile_set_text(profile, i, text);
     profile->blocked.window_ms = number;

@@ -10,6 +10,7 @@
 /* The order in which a tenant's entries go. */
 enum rank {
     RANK_LARGE,
+    RANK_WINDOWS,
     RANK_JOURNAL, /* the worker has these rows too, and archives them in far less room */
     RANK_BY_COLLECTION,
     RANK_REMOVAL = RANK_BY_COLLECTION + COLLECTION_COUNT,
@@ -79,6 +80,8 @@ static unsigned rank_of(const struct entry *entry)
         return RANK_REMOVAL;
     if (is_sized_by_tenants(collection) && entry->record.length >= LARGE_RECORD_BYTES)
         return RANK_LARGE;
+    if (collection == COLLECTION_WINDOWS)
+        return RANK_WINDOWS;
     if (collection == COLLECTION_JOURNAL && !entry->draft)
         return RANK_JOURNAL;
     return RANK_BY_COLLECTION + collection_rank(collection);

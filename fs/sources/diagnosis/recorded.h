@@ -3,6 +3,6 @@
 
 #include "profilefs/model/model.h"
 
-/* Leaves the findings that are for this reader, worst first, and `slow_peer` if all may know it. */
+/* Leaves the findings that are for this reader, worst first, and what it may see of `slow_peer`. */
 void recorded_choose(const struct view *view, const struct subject *subject,
                      struct profile *profile);

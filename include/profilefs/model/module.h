@@ -106,6 +106,9 @@ enum change_kind {
     CHANGE_REVIEWED,
     CHANGE_REVIEW_ENDED,
 
+    /* No more windows end, but containers are still followed. It comes after a failed start too. */
+    CHANGE_STOPPING,
+
     CHANGE_KINDS
 };
 
