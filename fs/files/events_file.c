@@ -44,7 +44,7 @@ int render_events(const struct file *file, const struct file_request *request, s
     CLEANUP(buffer_free) struct buffer own = {0};
     struct buffer *bookmark = request->bookmark ?: &own;
     int result = bookmark->length ? 0 : begin(request, bookmark);
-    if (result < 0)
+    if (result != 0)
         return result;
 
     struct writer writer;

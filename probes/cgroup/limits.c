@@ -85,13 +85,14 @@ static const struct limit_file {
     limit_describer *describe;
     const char *key;
 } limit_files[LIMIT_COUNT] = {
-    [LIMIT_CPU] = {IN(cpu), "cpu.cfs_quota_us", "cpu.max", describe_quota},
-    [LIMIT_CPU_SET] = {IN(cpuset), "cpuset.cpus", "cpuset.cpus", describe_word},
-    [LIMIT_MEMORY] = {IN(memory), "memory.limit_in_bytes", "memory.max", describe_bytes},
-    [LIMIT_MEMORY_HIGH] = {IN(memory), NULL, "memory.high", describe_bytes},
-    [LIMIT_SWAP] = {IN(memory), NULL, "memory.swap.max", describe_bytes},
-    [LIMIT_MEMORY_AND_SWAP] = {IN(memory), "memory.memsw.limit_in_bytes", NULL, describe_bytes},
-    [LIMIT_PIDS] = {IN(pids), "pids.max", "pids.max", describe_word},
+    [LIMIT_CPU] = {IN(cpu), "cpu.cfs_quota_us", "cpu.max", describe_quota, NULL},
+    [LIMIT_CPU_SET] = {IN(cpuset), "cpuset.cpus", "cpuset.cpus", describe_word, NULL},
+    [LIMIT_MEMORY] = {IN(memory), "memory.limit_in_bytes", "memory.max", describe_bytes, NULL},
+    [LIMIT_MEMORY_HIGH] = {IN(memory), NULL, "memory.high", describe_bytes, NULL},
+    [LIMIT_SWAP] = {IN(memory), NULL, "memory.swap.max", describe_bytes, NULL},
+    [LIMIT_MEMORY_AND_SWAP] = {IN(memory), "memory.memsw.limit_in_bytes", NULL, describe_bytes,
+                               NULL},
+    [LIMIT_PIDS] = {IN(pids), "pids.max", "pids.max", describe_word, NULL},
     [LIMIT_READ_BYTES] = {IN(io), "blkio.throttle.read_bps_device", "io.max", describe_disks,
                           "rbps="},
     [LIMIT_WRITE_BYTES] = {IN(io), "blkio.throttle.write_bps_device", "io.max", describe_disks,

@@ -6,11 +6,9 @@ import select
 import statistics
 import struct
 import subprocess
-import threading
 import time
 
 from bench.report import medians, read_time
-from harness import wait_until
 from harness.events import Follower, Stepper
 from harness.load import Cost
 from harness.stores import open_store
@@ -49,26 +47,20 @@ def fill_log(daemon, chunks):
     return count
 
 
-def park(bed, path, woken):
-    """Each has a thread, which waits in poll and notes when it has read a new event."""
-    def follow(follower):
-        waiting = select.poll()
-        waiting.register(follower.fd, select.POLLPRI)
-        while waiting.poll() and b"pids_limit" not in os.read(follower.fd, 65536):
-            continue
-        woken.append(time.perf_counter())
-
+def park(bed, path):
+    """Gives an epoll, in which each has an open file of its own."""
+    waiting = select.epoll()
+    bed.defer(waiting.close)
     for _ in range(FOLLOWERS):
-        follower = Follower(bed, path, from_end=True)
-        follower.has_more()
-        threading.Thread(target=follow, args=[follower], daemon=True).start()
+        waiting.register(Follower(bed, path, from_end=True).fd, select.EPOLLPRI)
+    return waiting
 
 
 def measure_parked(bed, report, daemon, stepper):
-    cost, worker, woken = Cost(daemon), daemon.worker_pid(), []
+    cost, worker, woken = Cost(daemon), daemon.worker_pid(), set()
     alone, alone_threads, alone_mb = idle_percent(cost), threads(worker), cost.resident_mb()
-    park(bed, daemon.mount / "events", woken)
-    wait_until(lambda: daemon.status()["event_pollers"] == FOLLOWERS)
+    waiting = park(bed, daemon.mount / "containers/web/events")
+    assert daemon.status()["event_pollers"] >= FOLLOWERS
     time.sleep(2)
     report.ratio(f"CPU with {FOLLOWERS:,} in poll", idle_percent(cost), "with none", alone,
                  "% of a core", at_most=1.5)
@@ -77,9 +69,10 @@ def measure_parked(bed, report, daemon, stepper):
     report.check("none was refused memory", daemon.status()["open_file_refusals"] == 0)
     began = time.perf_counter()
     stepper.step()
-    wait_until(lambda: len(woken) == FOLLOWERS)
-    report.figure("until the last of them has read an event", 1000 * (max(woken) - began), "ms",
-                  at_most=1000)
+    while len(woken) < FOLLOWERS:
+        woken.update(fd for fd, _ in waiting.poll() if b"pids_limit" in os.read(fd, 65536))
+    report.figure("until the last of them has read an event", 1000 * (time.perf_counter() - began),
+                  "ms", at_most=1000)
 
 
 def measure_tails(bed, report, daemon):
@@ -119,12 +112,12 @@ def start_with_log(bed, chunks):
 
 def measure(bed, report):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    threading.stack_size(1 << 18)
     web = bed.cgroups.child("web")
     (daemon, few), (full, many) = (start_with_log(bed, chunks)
                                    for chunks in (CHUNKS_MAX // 10, CHUNKS_MAX - 10))
     stepper = Stepper(daemon, web, "web")
-    for path in "events", "containers/web/events":
+    bed.cgroups.child("c1").work("ready sleep").ready()  # it has a hundredth of the events
+    for path in "events", "containers/c1/events", "containers/web/events":
         tenth, whole = medians(*(read_time(each.mount / path) for each in (daemon, full)), rounds=5)
         report.ratio(f"{path} among {many:,}", 1000 * whole, f"among {few:,}", 1000 * tenth, "ms",
                      at_most=15)

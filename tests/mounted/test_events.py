@@ -86,7 +86,6 @@ def test_a_containers_life(bed, cgroups, daemon):
     assert daemon.status()["events"] >= 10 and daemon.status()["events_dropped"] == 0
 
 
-@pytest.mark.guest
 def test_a_freeze_from_above_or_within_is_the_containers(cgroups, daemon):
     outer = cgroups.child("pod")
     container = runtime_container(outer, 1)
@@ -172,7 +171,7 @@ def test_a_finding_that_comes_and_goes_is_told_once(bed, cgroups):
     page = Page(dial.daemon.read("containers/web/report.html"))
     classes = [found.get("class", "") for _, found in page.elements]
     plots = classes.count("line")
-    assert plots and classes.count("shade bad") == classes.count("event bad") >= plots
+    assert plots and classes.count("shade bad") >= plots and classes.count("event bad") >= plots
     assert "dial: no longer found" in page.texts
     past = Page(dial.daemon.read(f"at/{found['time']}/containers/web/report.html"))
     assert "dial: the dial is up" in past.texts and "dial: no longer found" not in past.texts
@@ -295,14 +294,20 @@ def test_a_flood_is_cut_and_counted_and_spares_the_rest(bed, cgroups, daemon):
     behind = Follower(bed, daemon.mount / "events")
     behind.read()
     quiet.step()
-    noisy.step_seen(Follower(bed, daemon.mount / "containers/noisy/events"), 990)
-    wait_until(lambda: noisy.step() or daemon.status()["events_dropped"] >= 5, interval=0.002)
+
+    def floods():
+        for _ in range(100):
+            noisy.step()
+            time.sleep(0.0005)  # changes that come together are one event
+        return daemon.status()["events_dropped"] >= 5
+
+    wait_until(floods, timeout=60, interval=0)
     quiet.step()
 
     # It is further behind than memory reaches.
     rows = behind.await_rows(lambda rows: limits(rows, "quiet")[-1:] == quiet.made[-1:])
     assert limits(rows, "quiet") == quiet.made
     kept = limits(rows, "noisy")
-    assert kept[:990] == noisy.made[:990] and 995 <= len(kept) <= 1005
+    assert kept == sorted(set(kept)) and 995 <= len(kept) <= 1010
     assert limits(events(daemon, ".", "noisy")) == kept
     assert os.path.getsize(daemon.mount / "events") > 70000

@@ -18,7 +18,6 @@ def job_stepper(node):
     return stepper
 
 
-@pytest.mark.tsan
 def test_a_follower_gets_every_nodes_events_once_whatever_fails(bed):
     server = Server(bed).start()
     near, far = (start_node(bed, name, server.url,

@@ -29,7 +29,6 @@ def start_tail(bed, command, path):
     return output
 
 
-@pytest.mark.guest
 @pytest.mark.tsan
 def test_followers_go_on_through_a_crash_a_reload_and_an_upgrade(bed, cgroups):
     daemon = bed.daemon(program=Path(shutil.copy(BUILD / "profilefs", bed.folder())))
@@ -68,7 +67,6 @@ def test_followers_go_on_through_a_crash_a_reload_and_an_upgrade(bed, cgroups):
     pollers[1][0].await_rows(lambda rows: "start" in [row["event"] for row in rows])
 
 
-@pytest.mark.guest
 def test_poll_is_as_for_the_kernels_pressure_files(bed, cgroups, daemon):
     web, other = (Stepper(daemon, cgroups.child(name), name) for name in ("web", "other"))
     value = os.open(daemon.mount / "containers/web/uptime", os.O_RDONLY)
@@ -142,19 +140,19 @@ def test_going_back_fails_once_the_rows_would_differ(bed, cgroups, daemon):
 
 
 def test_followers_hold_nothing_that_they_have_read(bed, cgroups, daemon):
-    stepper = Stepper(daemon, cgroups.child("web"), "web")
-    stepper.step_seen(Follower(bed, daemon.mount / "events"), 950)
-    followers = []
-    while len(followers) * len(daemon.read("events") if not followers else followers[0].text) < (
-            62 << 20):
-        followers.append(Follower(bed, daemon.mount / "containers/web/events"))
-        while piece := os.read(followers[-1].fd, 1 << 20):
-            followers[-1].text += piece.decode() if len(followers) == 1 else ""
-        assert not followers[-1].has_more()
+    """Together they read more than one thread may hold. A long name makes long rows."""
+    name = "w" * 240
+    stepper = Stepper(daemon, cgroups.child(name), name)
+    path = daemon.mount / "containers" / name / "events"
+    stepper.step_seen(Follower(bed, path), 260)
+    followers = [Follower(bed, path) for _ in range((62 << 20) // len(path.read_bytes()))]
+    for follower in followers:
+        while os.read(follower.fd, 1 << 20):
+            continue
     assert daemon.status()["open_file_refusals"] == 0
     stepper.step()
     for follower in followers:
-        assert follower.has_more(15) and os.read(follower.fd, 4096).endswith(b" to 1050\n")
+        wait_until(lambda: f" to {stepper.made[-1]}\n".encode() in os.read(follower.fd, 65536))
 
 
 def test_a_frozen_disk_stops_no_follower(bed, cgroups):
@@ -192,6 +190,6 @@ def test_the_manuals_alerting_script(bed, cgroups, daemon):
     stuck = cgroups.child("stuck")
     stuck.work("ready sleep").ready()
     stuck.freeze()
-    mail = wait_until(lambda: [line for line in mails.lines if "stuck" in line], "a mail")[0]
-    assert re.match(r"-s stuck: finding root <- \d{4}-\S+Z frozen: \w", mail)
-    assert not [line for line in mails.lines if re.match("-s (good|before: exit)", line)]
+    mail = re.compile(r"-s stuck: finding root <- \d{4}-\S+Z frozen: \w")
+    wait_until(lambda: any(map(mail.match, mails.lines)), "the mail")
+    assert not [line for line in mails.lines if re.match(r"-s \w+: (start|exit|freeze) ", line)]

@@ -122,9 +122,13 @@ TEST(a_flood_pushes_out_only_its_own_oldest)
 static bool selects(uid_t owner, const char *name, const char *cgroup, uid_t its_owner)
 {
     struct event_selection web = {SUBJECT_CONTAINER, owner, "web", "/a/web"};
-    return event_is_selected(
-        &web,
-        &(struct logged_event){.owner = its_owner, .name = name, .job = "", .cgroup = cgroup});
+    struct logged_event event = {.owner = its_owner, .name = name, .job = "", .cgroup = cgroup};
+    struct event_filter filter = {0};
+    assert_false(event_filter_may_have(&filter, &web));
+    event_filter_add(&filter, &event);
+    bool selected = event_is_selected(&web, &event);
+    assert_true(!selected || event_filter_may_have(&filter, &web));
+    return selected;
 }
 
 TEST(a_container_has_its_name_its_cgroup_and_what_is_inside)
@@ -154,7 +158,7 @@ static const char *told_of(const char *reviews)
                                       .audiences = AUDIENCE_EVERYONE};
         unsigned news = reviews[at] == '.' ? 0 : episodes_see(rule, &finding);
         episodes_note_told(rule, news, finding.severity);
-        told[at] = episodes_end_review(rule, false) ? 'C' : news ? 'F' : '.';
+        told[at] = (char)(episodes_end_review(rule, false) ? 'C' : news ? 'F' : '.');
         episodes_tidy(&all);
     }
     told[at] = '\0';

@@ -9,7 +9,7 @@
 #include "profilefs/record/store.h"
 
 #define BATCH_BYTES 8192
-#define BATCH_SPAN_SECONDS (6 * 3600) /* a batch lasts for as long as its latest event */
+#define BATCH_SPAN_SECONDS (6 * 3600ULL) /* a batch lasts for as long as its latest event */
 #define BATCHES_AT_ONCE 8
 #define FIRST_PAUSE_NS NS_PER_SECOND
 #define LONGEST_PAUSE_NS (300 * NS_PER_SECOND)

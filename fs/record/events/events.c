@@ -166,9 +166,17 @@ static void on_removed(struct model *model, const struct change *change)
     events_wake(model);
 }
 
+/* An event's time is in whole seconds, by which at/ could not find a window that holds none. */
+static bool can_be_named(const struct review *review)
+{
+    return floor(unix_seconds_at(review->to_ns)) > unix_seconds_at(review->from_ns + 2 * NS_PER_MS);
+}
+
+/* Whatever is still so is found again, but a run that has ended is judged only once. */
 static void on_reviewed(struct model *model, const struct change *change)
 {
-    if (!change->profile->measured[TABLE_FINDINGS])
+    if (!change->profile->measured[TABLE_FINDINGS] ||
+        (change->profile->kind != SUBJECT_EXITED && !can_be_named(change->review)))
         return;
     UPDATING(model);
     teller_reviewed(teller_of(model), change->target->container, &change->profile->findings,
@@ -178,7 +186,8 @@ static void on_reviewed(struct model *model, const struct change *change)
 static void on_review_ended(struct model *model, const struct change *change)
 {
     UPDATING(model);
-    teller_end_review(teller_of(model), change->review->to_ns);
+    if (can_be_named(change->review))
+        teller_end_review(teller_of(model), change->review->to_ns);
     teller_tend(teller_of(model));
 }
 

@@ -42,18 +42,28 @@ struct payer *log_payer(struct event_log *log, uid_t id)
     return payer;
 }
 
-static int add_part(struct payer *payer, uint64_t part)
+static int compare_parts(const void *left, const void *right)
 {
-    size_t place = payer->parts.count;
-    while (place > 0 && payer->parts.items[place - 1] > part)
-        place--;
-    if (place > 0 && payer->parts.items[place - 1] == part)
+    return COMPARE(((const struct chunk *)left)->part, ((const struct chunk *)right)->part);
+}
+
+static struct chunk *find_chunk(const struct payer *payer, uint64_t part)
+{
+    return payer->chunks.count ? bsearch(&(struct chunk){.part = part}, payer->chunks.items,
+                                         payer->chunks.count, sizeof(struct chunk), compare_parts)
+                               : NULL;
+}
+
+static int add_chunk(struct payer *payer, struct chunk chunk)
+{
+    if (find_chunk(payer, chunk.part))
         return 0;
-    if (!LIST_ADD(&payer->parts))
+    struct chunk *place = LIST_ADD(&payer->chunks);
+    if (!place)
         return -ENOMEM;
-    uint64_t *at = payer->parts.items + place;
-    memmove(at + 1, at, (payer->parts.count - 1 - place) * sizeof(*at));
-    *at = part;
+    for (; place > payer->chunks.items && place[-1].part > chunk.part; place--)
+        *place = place[-1];
+    *place = chunk;
     return 0;
 }
 
@@ -74,7 +84,7 @@ static int note_key(const struct store_record *record, void *context)
     if (!payer)
         return -ENOMEM;
     payer->last = MAX(payer->last, part + CHUNK_SPAN_US);
-    return add_part(payer, part);
+    return add_chunk(payer, (struct chunk){.part = part});
 }
 
 static int list_chunks(struct event_log *log, store_visitor *visit, void *context)
@@ -110,7 +120,7 @@ int log_open(struct event_log *log, struct store *store, store_visitor *visit, v
 
 static void payer_free(struct payer *payer)
 {
-    LIST_FREE(&payer->parts);
+    LIST_FREE(&payer->chunks);
     buffer_free(&payer->open);
 }
 
@@ -125,9 +135,10 @@ void log_close(struct event_log *log)
 
 static void remove_oldest_chunk(struct event_log *log, struct payer *payer)
 {
-    struct store_key key = chunk_key(payer->id, payer->parts.items[0]);
+    struct store_key key = chunk_key(payer->id, payer->chunks.items[0].part);
     store_remove(log->store, &key);
-    memmove(payer->parts.items, payer->parts.items + 1, --payer->parts.count * sizeof(uint64_t));
+    memmove(payer->chunks.items, payer->chunks.items + 1,
+            --payer->chunks.count * sizeof(struct chunk));
     if ((uint64_t)key.part == payer->open_part)
         buffer_free(&payer->open);
 }
@@ -139,14 +150,14 @@ static void make_room(struct event_log *log)
     size_t chunks = 0, open = 0;
     uint64_t expired = expired_until(log);
     LIST_EACH(payer, &log->payers) {
-        while (payer->parts.count && payer->parts.items[0] + CHUNK_SPAN_US < expired)
+        while (payer->chunks.count && payer->chunks.items[0].part + CHUNK_SPAN_US < expired)
             remove_oldest_chunk(log, payer);
-        chunks += payer->parts.count;
+        chunks += payer->chunks.count;
         open += payer->open.length > 0;
         if (payer->open.length && (!idlest || payer->last < idlest->last))
             idlest = payer;
-        if (payer->parts.count > (largest ? largest->parts.count : 0) &&
-            (payer->id != 0 || payer->parts.count > CHUNKS_MAX / 2))
+        if (payer->chunks.count > (largest ? largest->chunks.count : 0) &&
+            (payer->id != 0 || payer->chunks.count > CHUNKS_MAX / 2))
             largest = payer;
     }
     if (open >= OPEN_CHUNKS_MAX)
@@ -161,7 +172,7 @@ static void forget_idle_payers(struct event_log *log)
 {
     size_t kept = 0;
     LIST_EACH(payer, &log->payers) {
-        if (payer->parts.count)
+        if (payer->chunks.count)
             log->payers.items[kept++] = *payer;
         else
             payer_free(payer);
@@ -169,9 +180,10 @@ static void forget_idle_payers(struct event_log *log)
     log->payers.count = kept;
 }
 
-static int add_to_chunk(struct event_log *log, uid_t id, uint64_t number,
+static int add_to_chunk(struct event_log *log, uid_t id, const struct logged_event *event,
                         const struct buffer *bytes)
 {
+    uint64_t number = event->number;
     struct payer *payer = log_payer(log, id);
     if (!payer)
         return -ENOMEM;
@@ -180,11 +192,12 @@ static int add_to_chunk(struct event_log *log, uid_t id, uint64_t number,
     if (begins) {
         buffer_free(&payer->open);
         make_room(log);
-        if (add_part(payer, number) < 0)
+        if (add_chunk(payer, (struct chunk){number, .known = true}) < 0)
             return -ENOMEM;
         payer->open_part = number;
     }
     payer->last = MAX(payer->last, number);
+    event_filter_add(&find_chunk(payer, payer->open_part)->filter, event);
     buffer_append(&payer->open, bytes->data, bytes->length);
     struct store_key key = chunk_key(id, payer->open_part);
     int result = payer->open.failed
@@ -212,7 +225,7 @@ int log_add(struct event_log *log, uid_t payer, const struct logged_event *event
     numbered.skew = store_clock_skew(store_clock(log->store));
     struct buffer bytes = {0};
     event_append(&bytes, &numbered);
-    int result = bytes.failed ? -ENOMEM : add_to_chunk(log, payer, numbered.number, &bytes);
+    int result = bytes.failed ? -ENOMEM : add_to_chunk(log, payer, &numbered, &bytes);
     if (result < 0) {
         buffer_free(&bytes);
         return result;
@@ -251,10 +264,15 @@ enum event_news log_peek(struct event_log *log, const struct event_selection *se
     return NEWS_NONE;
 }
 
+struct wanted {
+    struct store_key key;
+    bool known;
+};
+
 /* What one reader is to get: up to `floor` from these chunks, and the rest from memory. */
 struct plan {
     uint64_t after, floor, last;
-    LIST_OF(struct store_key) chunks;
+    LIST_OF(struct wanted) chunks;
     struct buffer recent;
 };
 
@@ -277,11 +295,14 @@ static int make_plan(struct event_log *log, const struct event_selection *select
     }
     for (size_t i = 0; i < log->payers.count && plan->after < plan->floor; i++) {
         const struct payer *payer = &log->payers.items[i];
-        LIST_EACH(part, &payer->parts) {
-            uint64_t end =
-                part + 1 < payer->parts.items + payer->parts.count ? part[1] : payer->last;
-            if (end > plan->after && *part <= plan->floor &&
-                LIST_APPEND(&plan->chunks, chunk_key(payer->id, *part)) < 0)
+        LIST_EACH(chunk, &payer->chunks) {
+            bool latest = chunk + 1 == payer->chunks.items + payer->chunks.count;
+            if ((latest ? payer->last : chunk[1].part) <= plan->after ||
+                chunk->part > plan->floor ||
+                (chunk->known && !event_filter_may_have(&chunk->filter, selection)))
+                continue;
+            struct wanted wanted = {chunk_key(payer->id, chunk->part), chunk->known};
+            if (LIST_APPEND(&plan->chunks, wanted) < 0)
                 return -ENOMEM;
         }
     }
@@ -298,19 +319,34 @@ static int compare_numbers(const void *left, const void *right)
     return COMPARE(((const struct stored *)left)->number, ((const struct stored *)right)->number);
 }
 
+/* An earlier worker's chunk never changes again. */
+static void learn_filter(struct event_log *log, const struct store_key *key, struct slice events)
+{
+    struct chunk learnt = {(uint64_t)key->part, .known = true};
+    for (struct logged_event event; event_take(&events, &event);)
+        event_filter_add(&learnt.filter, &event);
+    LOCKED(&log->lock);
+    const struct payer *payer = log_payer(log, key->owner);
+    struct chunk *chunk = payer ? find_chunk(payer, learnt.part) : NULL;
+    if (chunk)
+        *chunk = learnt;
+}
+
 /* With -EIO, it has appended all that could be read. */
-static int read_chunks(struct store *store, const struct event_selection *selection,
+static int read_chunks(struct event_log *log, const struct event_selection *selection,
                        const struct plan *plan, struct buffer *events)
 {
     CLEANUP(buffer_free) struct buffer found = {0};
     CLEANUP(list_free) LIST_OF(struct stored) order = {0};
     int shortfall = 0;
-    LIST_EACH(key, &plan->chunks) {
+    LIST_EACH(wanted, &plan->chunks) {
         CLEANUP(buffer_free) struct buffer chunk = {0};
-        int result = store_get(store, key, &chunk);
+        int result = store_get(log->store, &wanted->key, &chunk);
         if (result < 0 && result != -ENOENT && result != -ENODATA)
             shortfall = -EIO;
         struct slice rest = slice_of_buffer(&chunk);
+        if (result == 0 && !wanted->known)
+            learn_filter(log, &wanted->key, rest);
         for (struct logged_event event; event_take(&rest, &event);) {
             if (event.number <= plan->after || event.number > plan->floor ||
                 !event_is_selected(selection, &event))
@@ -349,7 +385,7 @@ int log_gather(struct event_log *log, const struct event_selection *selection, u
         return -EAGAIN;
 
     size_t before = events->length;
-    result = read_chunks(log->store, selection, &plan, events) ?: listed ? 0 : -EIO;
+    result = read_chunks(log, selection, &plan, events) ?: listed ? 0 : -EIO;
     if (result < 0 && (result != -EIO || *cursor)) {
         events->length = before;
         return result;

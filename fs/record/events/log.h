@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "fs/record/events/event_filter.h"
 #include "profilefs/base/pace.h"
-#include "profilefs/record/event_format.h"
 #include "profilefs/record/store.h"
 
 #define CHUNK_NAME "log" /* the collection's other records have paths for names */
@@ -13,11 +13,17 @@
 #define CHUNKS_MAX 4096
 #define RECENT_EVENTS 512
 
+struct chunk {
+    uint64_t part; /* the number of its first event */
+    bool known;    /* this worker has written or read it, and so has its filter */
+    struct event_filter filter;
+};
+
 struct payer {
     uid_t id;
-    LIST_OF(uint64_t) parts; /* rising: the number of each chunk's first event */
-    uint64_t last;           /* no event of its has a higher number */
-    struct buffer open;      /* its latest chunk, unless the next event begins another */
+    LIST_OF(struct chunk) chunks; /* by rising part */
+    uint64_t last;                /* no event of its has a higher number */
+    struct buffer open;           /* its latest chunk, unless the next event begins another */
     uint64_t open_part;
     struct pace pace;
 };

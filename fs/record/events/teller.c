@@ -165,7 +165,8 @@ static struct logged_event event_at(enum event_kind kind, uint64_t at_ns)
 static void tell_missed_exit(struct teller *teller, struct told *told)
 {
     struct logged_event event = event_at(EVENT_EXIT, boot_ns());
-    event.time = store_clock(teller->log.store)->previous.unix_seconds ?: event.time;
+    double last_watched = store_clock(teller->log.store)->previous.unix_seconds;
+    event.time = last_watched > 0 ? last_watched : event.time;
     told->running = told->frozen = false;
     tell(teller, told, event, "unknown, at some time after this, while profilefs was not running");
 }
