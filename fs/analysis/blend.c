@@ -14,13 +14,28 @@ void blend_free(struct blend *blend)
     profile_free(&blend->profile);
 }
 
+/* A record reaches a little into the next window, whose record has that time too. */
+static double own_part(const struct profile *window, enum source source, double span_ms)
+{
+    static const enum figure spans[SOURCE_COUNT] = {[SOURCE_CPU] = FIGURE_CPU_WINDOW_MS,
+                                                    [SOURCE_LATENCY] = FIGURE_LATENCY_WINDOW_MS,
+                                                    [SOURCE_RESPONSES] = FIGURE_RESPONSE_WINDOW_MS,
+                                                    [SOURCE_PEERS] = FIGURE_RESPONSE_WINDOW_MS,
+                                                    [SOURCE_DISKS] = FIGURE_DISK_WINDOW_MS,
+                                                    [SOURCE_DISK_NEIGHBORS] =
+                                                        FIGURE_DISK_WINDOW_MS};
+    double covered_ms =
+        spans[source] ? window->figures.of[spans[source]] : window->blocked.window_ms;
+    return covered_ms > span_ms ? span_ms / covered_ms : 1;
+}
+
 static double combine(enum over_time how, double so_far, double value, double weight)
 {
     if (how == AS_PEAK)
         return fmax(so_far, value);
     if (how != AS_SUM && how != AS_MEAN && how != AS_WEIGHTED)
         return isnan(value) ? so_far : value;
-    value *= how == AS_SUM ? 1 : weight;
+    value *= weight;
     return isnan(so_far) ? value : isnan(value) ? so_far : so_far + value;
 }
 
@@ -31,9 +46,11 @@ static void add_figures(struct blend *blend, const struct profile *window, doubl
     for (size_t i = 0; i < FIGURE_COUNT; i++) {
         const struct field *field = &figure_fields[i];
         double value = figures[i == FIGURE_CPU_PEAK_PERCENT ? FIGURE_CPU_PERCENT : i];
-        double weight = field->over_time == AS_WEIGHTED ? figures[field->weight] : span_ms;
-        if (isnan(value) || isnan(weight) || field->source == SOURCE_SLOW_PEER)
+        if (isnan(value) || field->source == SOURCE_SLOW_PEER)
             continue;
+        double weight = field->over_time == AS_WEIGHTED ? fmax(figures[field->weight], 0)
+                        : field->over_time == AS_SUM    ? own_part(window, field->source, span_ms)
+                                                        : span_ms;
         sums[i] = combine(field->over_time, sums[i], value, weight);
         blend->weights[i] += weight;
     }
@@ -45,27 +62,29 @@ static void add_figures(struct blend *blend, const struct profile *window, doubl
     }
 }
 
-static void add_blocked(struct blocked_times *sum, const struct blocked_times *times)
+static void add_blocked(struct blocked_times *sum, const struct blocked_times *times, double part)
 {
-    sum->window_ms = combine(AS_SUM, sum->window_ms, times->window_ms, 1);
+    sum->window_ms = combine(AS_SUM, sum->window_ms, times->window_ms, part);
     for (size_t state = 0; state < STATE_COUNT; state++) {
-        sum->recent_ms[state] = combine(AS_SUM, sum->recent_ms[state], times->recent_ms[state], 1);
+        sum->recent_ms[state] =
+            combine(AS_SUM, sum->recent_ms[state], times->recent_ms[state], part);
         sum->total_ms[state] = times->total_ms[state];
     }
 }
 
-static double weight_of(const struct table *table, const char *row, double span_ms)
+static double weight_of(const struct table *table, const char *row, double span_ms, double part)
 {
     double weight = 0;
     COLUMN_EACH(column, table) {
         if (column->roles & WEIGHS)
             weight +=
-                fmax(cell_number(column, row), 0) * (column->over_time == AS_MEAN ? span_ms : 1);
+                fmax(cell_number(column, row), 0) * (column->over_time == AS_MEAN ? span_ms : part);
     }
     return weight;
 }
 
-static int add_row(const struct table *table, struct rows *rows, const char *row, double span_ms)
+static int add_row(const struct table *table, struct rows *rows, const char *row, double span_ms,
+                   double part)
 {
     char *sum = NULL;
     ROW_EACH(other, table, rows) {
@@ -75,14 +94,16 @@ static int add_row(const struct table *table, struct rows *rows, const char *row
     bool first = !sum;
     if (first && !(sum = rows_add(table, rows, row)))
         return -ENOMEM;
-    double weight = weight_of(table, row, span_ms);
+    double weight = weight_of(table, row, span_ms, part);
     COLUMN_EACH(column, table) {
         double *cell = (double *)(sum + column->offset);
         if (column->type > TYPE_LIMIT)
             memcpy(sum + column->offset, row + column->offset, column->size);
         else
             *cell = combine(column->over_time, first ? UNMEASURED : *cell, cell_number(column, row),
-                            column->over_time == AS_WEIGHTED ? weight : span_ms);
+                            column->over_time == AS_WEIGHTED ? weight
+                            : column->over_time == AS_SUM    ? part
+                                                             : span_ms);
     }
     return 0;
 }
@@ -147,7 +168,7 @@ int blend_add(struct blend *blend, const struct profile *window, double span_ms)
     struct profile *profile = &blend->profile;
     add_figures(blend, window, span_ms);
     if (window->measured[TABLE_BLOCKED])
-        add_blocked(&profile->blocked, &window->blocked);
+        add_blocked(&profile->blocked, &window->blocked, own_part(window, SOURCE_BLOCKED, span_ms));
 
     /* What fixing it would gain goes with the worst finding. */
     double severity = severity_of(&window->findings, NULL);
@@ -164,9 +185,10 @@ int blend_add(struct blend *blend, const struct profile *window, double span_ms)
             continue;
         const struct rows *rows = profile_rows(window, table);
         blend->table_ms[table->id] += span_ms;
-        blend->wholes[table->id] += whole_of(table, rows);
+        double part = own_part(window, table->source, span_ms);
+        blend->wholes[table->id] += part * whole_of(table, rows);
         ROW_EACH(row, table, rows)
-            result = result ?: add_row(table, profile_rows(profile, table), row, span_ms);
+            result = result ?: add_row(table, profile_rows(profile, table), row, span_ms, part);
     }
     return result;
 }
@@ -178,7 +200,7 @@ static double mean_of(double sum, double weight)
 
 static void finish_row(const struct blend *blend, const struct table *table, char *row)
 {
-    double weight = weight_of(table, row, 1);
+    double weight = weight_of(table, row, 1, 1);
     COLUMN_EACH(column, table) {
         double *cell = (double *)(row + column->offset);
         if (column->over_time == AS_MEAN)

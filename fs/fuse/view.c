@@ -175,6 +175,10 @@ static void redact(const struct view *base, const struct subject *subject, struc
     /* These were written earlier, for a reader who sees all. */
     LIST_EACH(row, &profile->recurrences)
         *row->message = '\0';
+    LIST_EACH(row, &profile->history) {
+        if (reader_is_confined(reader) && strcmp(row->diagnosis, PEER_RULE) == 0)
+            row->values[RECORDED_SEVERITY] = UNMEASURED;
+    }
     if (view->renumber)
         renumber_figures(reader, &profile->figures);
     TABLE_EACH(table) {

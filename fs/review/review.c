@@ -144,7 +144,8 @@ static void review_listed(struct pass *pass, const struct container *container)
                           &now) < 0)
         return;
     if (profile.measured[TABLE_FINDINGS])
-        reviewer->troubled[container->slot] = profile.findings.count ? container->serial : 0;
+        reviewer->troubled[container->slot] =
+            profile.findings.count && container->running ? container->serial : 0;
     announce(pass, &target, &profile);
 }
 
@@ -159,13 +160,12 @@ static bool read_run(struct pass *pass, const struct container *container, struc
            fabs(figures[FIGURE_ENDED] - unix_seconds_at(container->ended_ns)) < 0.01;
 }
 
-/* If it runs again, that says more. */
+/* If it runs again, that says more, unless something was wrong with this run. */
 static void review_ended(struct pass *pass, const struct container *container)
 {
     struct container now;
     bool listed = container_by_name(pass->model, container->name, &now) == 0;
-    if (listed && now.running && now.owner == container->owner)
-        return;
+    listed = listed && now.owner == container->owner;
     CLEANUP(profile_free) struct profile profile = {0};
     while (!read_run(pass, container, &profile)) {
         if (boot_ns() >= pass->records_due_ns) {
@@ -175,8 +175,10 @@ static void review_ended(struct pass *pass, const struct container *container)
         sleep_until_boot_ns(boot_ns() + RECORD_POLL_NS);
     }
     verdicts_make(&pass->verdicts, container, &profile);
-    if (listed && now.owner == container->owner)
-        pass->reviewer->finished[now.slot] = pass->reviewer->troubled[now.slot] = now.serial;
+    if (listed && now.running && !profile.findings.count)
+        return;
+    if (listed)
+        pass->reviewer->finished[now.slot] = now.serial;
     struct target target = target_of(pass, container);
     announce(pass, &target, &profile);
 }

@@ -8,8 +8,8 @@
 
 void verdicts_begin(struct verdicts *verdicts, struct model *model, uint64_t deadline_ns)
 {
-    verdicts->root = verdicts->host = verdicts->strict =
-        (struct read_context){.model = model, .deadline_ns = deadline_ns, .batch_ns = boot_ns()};
+    verdicts->root = verdicts->host = verdicts->strict = (struct read_context){
+        .model = model, .deadline_ns = deadline_ns, .batch_ns = boot_ns(), .patient = true};
 }
 
 static void end_context(struct read_context *context)

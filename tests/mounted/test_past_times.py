@@ -3,6 +3,7 @@
 import datetime
 import os
 import signal
+import subprocess
 import time
 import uuid
 import zoneinfo
@@ -24,6 +25,7 @@ def mark(daemon, cgroups, name, now=time.time):
     cgroup = cgroups.child(name)
     cgroup.work("ready sleep").ready()
     wait_until(lambda: daemon.list(f"{at(recorded(daemon, now))}/containers") == [name], name)
+    recorded(daemon, now)
     when = recorded(daemon, now)
     recorded(daemon, now)
     cgroup.remove()
@@ -44,8 +46,8 @@ def test_every_form_names_the_same_moment(bed, cgroups):
                  f"{local:%T}", f"{utc:%T}Z"):
         assert daemon.read(f"at/{name}/containers/a/info") == info, name
     before = time.time()
-    then = seconds(daemon.keyed("at/2s-ago/node/info")["time"])
-    assert before - 4 < then < time.time() - 0.9
+    then = seconds(daemon.keyed(f"at/{before - when:.0f}s-ago/node/info")["time"])
+    assert when - 3 < then < when + 3 + time.time() - before
 
     for name in ("now", "25:00", "3", "@", "@1x", "-1m-ago", "1y-ago", "2026-02-30T03:00", "@0",
                  f"@{when + HOUR}", f"@{when - HOUR}", "1h-ago", "9999d-ago", f"{utc:%T}"):
@@ -72,6 +74,21 @@ def test_a_time_without_a_daemon_is_not_there(cgroups, daemon):
     for when in first, second, third, last:
         assert abs(seconds(daemon.keyed(f"{at(when)}/node/info")["time"]) - when) < 2
     assert is_absent(daemon, at(down)) and is_absent(daemon, at(asleep))
+
+
+def test_a_run_that_fails_is_kept_though_the_next_begins_in_its_window(bed, cgroups):
+    daemon, cgroup = bed.daemon(window=2), cgroups.child("a")
+    process = cgroup.work("ready input exit 3", stdin=subprocess.PIPE).ready()
+    recorded(daemon)
+    process.communicate("\n")
+    wait_until(lambda: daemon.keyed("exited/a/info"), "the end")
+    ended = time.time()
+    cgroup.work("ready sleep").ready()
+    recorded(daemon)
+    found = [daemon.table(f"{at(when)}/containers/a/diagnosis")[0]["rule"]
+             for when in (ended - 0.5, ended, time.time() - 0.5)
+             if not is_absent(daemon, at(when))]
+    assert "failed" in found
 
 
 def test_a_step_of_the_clock_moves_nothing(bed, cgroups):

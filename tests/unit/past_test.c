@@ -90,12 +90,16 @@ static void with_a_spike(int window, struct profile *profile)
     figures[FIGURE_CPU_PERCENT] = spike ? 130 : 10;
     figures[FIGURE_RESPONSE_COUNT] = spike ? 50 : 10;
     figures[FIGURE_RESPONSE_MEAN_US] = spike ? 3000 : 1000;
-    profile->blocked.recent_ms[STATE_DISK] = 100;
+    /* The last is reviewed late, and has more than its window. */
+    bool late = window % A_MINUTE == 5;
+    profile->blocked.window_ms = late ? 1.5 * WINDOW_MS : WINDOW_MS;
+    profile->blocked.recent_ms[STATE_DISK] = late ? 150 : 100;
     profile->blocked.total_ms[STATE_DISK] = 100 * (window + 1);
     profile->measured[TABLE_BLOCKED] = profile->measured[TABLE_NEIGHBORS] = true;
     profile->measured[TABLE_DISKS] = profile->measured[TABLE_PEERS] = true;
-    LIST_APPEND(&profile->neighbors, spike ? (struct neighbor_row){950, 100, "hog"}
-                                           : (struct neighbor_row){10, 100, HOST_NEIGHBOR});
+    LIST_APPEND(&profile->neighbors,
+                spike ? (struct neighbor_row){950, 100, "hog"}
+                      : (struct neighbor_row){late ? 15 : 10, 100, HOST_NEIGHBOR});
     LIST_APPEND(&profile->peers, (struct peer_row){"out", spike ? 50 : 10, spike ? 3 : 1,
                                                    spike ? 9 : 2, .name = "db"});
     if (spike) {
@@ -160,11 +164,18 @@ static void with_a_kill(int window, struct profile *profile)
             (double)clocks.wall_offset_ms / 1e3 + 20 * 60 + 3;
 }
 
+static void as_long_dead(int window, struct profile *profile)
+{
+    (void)window;
+    profile_set_text(profile, TEXT_STATE, "empty");
+    add_finding(profile, "killed", 0.98);
+}
+
 static void an_incident_and_a_kill(int window)
 {
     record(0, "web", window, with_an_incident);
     record(0, "hog", window, NULL);
-    record(0, "bystander", window, NULL);
+    record(0, "bystander", window, as_long_dead);
     record(USER, "greedy", window, with_a_kill);
 }
 

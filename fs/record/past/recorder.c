@@ -52,7 +52,7 @@ static void mark(struct recorder *recorder, uid_t payer, const char *name)
         LIST_APPEND(&recorder->minute.troubled, mark);
 }
 
-/* A finding that has been serious stays so until it clears. */
+/* A finding that has been serious stays so until it clears, or its run is over. */
 static bool is_in_trouble(struct recorder *recorder, const char *name,
                           const struct profile *profile)
 {
@@ -61,7 +61,8 @@ static bool is_in_trouble(struct recorder *recorder, const char *name,
     bool troubled = profile->figures.of[FIGURE_MEMORY_LAST_OOM_KILL] >= floor(began);
     LIST_EACH(finding, &profile->findings) {
         uint64_t key = hash_text(name) * 31 + hash_text(finding->rule);
-        if (finding->severity >= SERIOUS || index_get(&recorder->lately, key)) {
+        if (!profile_in_state(profile, "empty") &&
+            (finding->severity >= SERIOUS || index_get(&recorder->lately, key))) {
             index_set(&recorder->serious, key, 1);
             troubled = true;
         }

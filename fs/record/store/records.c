@@ -266,6 +266,17 @@ static int measure(sqlite3 *database, int64_t *file_bytes, int64_t *used_bytes)
     return code;
 }
 
+/*
+ * A collection with more than this part of its payer's room goes first. Root pays for everyone's
+ * moments, and for the history of the containers inside its own, which must not take all its past.
+ */
+static int64_t divisor_of(enum collection collection)
+{
+    if (is_sized_by_tenants(collection) || collection == COLLECTION_MOMENTS)
+        return SHARE_DIVISOR;
+    return collection == COLLECTION_HISTORY ? 2 : 1;
+}
+
 /* Takes some of what matters least to a payer who has `held` bytes, towards `excess` bytes. */
 static int take_from(sqlite3 *database, int64_t payer, int64_t held, int64_t excess,
                      uint64_t lost[COLLECTION_COUNT])
@@ -289,9 +300,7 @@ static int take_from(sqlite3 *database, int64_t payer, int64_t held, int64_t exc
         struct holding holding = {payer, sqlite3_column_int64(select, 1),
                                   sqlite3_column_int64(select, 2)};
         enum collection collection = collection_named(each);
-        /* Root pays for everyone's moments, so they outlast its own past while they are few. */
-        bool past_share = (is_sized_by_tenants(collection) || collection == COLLECTION_MOMENTS) &&
-                          holding.bytes > held / SHARE_DIVISOR;
+        bool past_share = holding.bytes > held / divisor_of(collection);
         int64_t rank = past_share                      ? -holding.bytes
                        : tells_of_the_past(collection) ? 0
                                                        : (int64_t)collection_rank(collection);

@@ -138,6 +138,8 @@ static void relate(struct read_context *context, const struct subject *subject, 
         context->kept = chain;
         context->release = free_chain;
     }
+    if (chain && context->patient)
+        chain->waited_ns = 0;
     if (chain)
         chain_follow(chain, subject, profile);
 }

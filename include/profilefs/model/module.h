@@ -34,6 +34,7 @@ struct read_context {
     void (*release)(void *kept);
 
     uint64_t batch_ns; /* as in a target */
+    bool patient;      /* each subject may wait for the network as long as a whole read does */
 };
 
 /*
