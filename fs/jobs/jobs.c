@@ -283,6 +283,7 @@ const struct module jobs_module = {
     .stop = shares_stop,
     .on[CHANGE_SAMPLED] = shares_sampled,
     .on[CHANGE_WINDOW_ENDED] = shares_end_window,
+    .on[CHANGE_REVIEW_ENDED] = shares_end_review,
     .on[CHANGE_STARTED] = shares_container_runs,
     .on[CHANGE_RENAMED] = shares_container_runs,
     .on[CHANGE_ENDED] = shares_container_ended,

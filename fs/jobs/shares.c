@@ -40,6 +40,7 @@ struct job {
     uint64_t store_due_ns, announce_due_ns;
     size_t reserve_bytes, ended_bytes; /* see struct shares */
     bool is_new;   /* it has run in this window, so a walk of the store may have missed it */
+    bool row_due;  /* it has ended, and is to be sent again with its last row of history */
     uint64_t walk; /* the latest that found it in the store */
     char name[];
 };
@@ -439,17 +440,28 @@ void shares_end_window(struct model *model, const struct change *change)
         shares_ready(model);
     LOCKED(&shares->lock);
     for (struct job *job = shares->jobs; job; job = job->hh.next) {
-        /* The history of a run that has just ended has only now gained its last row. */
-        if (job->is_new && !job->share && model_settings(model)->cluster) {
-            share_queue_ended(model, job->name, &job->ended);
-            shares->outbox_is_empty = false;
-            sender_wake(sender_of(model));
-        }
+        job->row_due |= job->is_new && !job->share && model_settings(model)->cluster;
         job->is_new = job->share;
         if (!job->share)
             continue;
         if (boot_ns() >= job->store_due_ns)
             store_run(shares, job);
+    }
+}
+
+/* The history of a run that ended in the window has only now gained its last row. */
+void shares_end_review(struct model *model, const struct change *change)
+{
+    (void)change;
+    struct shares *shares = shares_of(model);
+    LOCKED(&shares->lock);
+    for (struct job *job = shares->jobs; job; job = job->hh.next) {
+        if (job->row_due && !job->share) {
+            share_queue_ended(model, job->name, &job->ended);
+            shares->outbox_is_empty = false;
+            sender_wake(sender_of(model));
+        }
+        job->row_due = false;
     }
 }
 

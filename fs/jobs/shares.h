@@ -40,6 +40,7 @@ void shares_container_runs(struct model *model, const struct change *change);
 void shares_container_ended(struct model *model, const struct change *change);
 void shares_sampled(struct model *model, const struct change *change);
 void shares_end_window(struct model *model, const struct change *change);
+void shares_end_review(struct model *model, const struct change *change);
 
 /* Whether the job is known here. `ended` is optional. */
 bool shares_find(struct shares *shares, const char *name, struct ended_runs *ended);
