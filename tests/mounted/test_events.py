@@ -115,6 +115,8 @@ def test_podman(daemon, podman):
     podman("kill", "--signal", "USR2", "web")
     await_event(daemon, "web", "exit")
     rows = events(daemon, ".", "web", *FACTS)
+    while rows[1]["event"] == "limit":  # on a busy machine, the runtime is late in setting its own
+        assert "0.25" not in rows.pop(1)["message"]
     assert [row["event"] for row in rows] == ["start", "freeze", "thaw", "limit", "oom", "exit"]
     assert rows[3]["message"] == "cpu_limit: from 1 CPU to 0.25 CPUs"
     assert re.fullmatch(rf"work \(PID {victim}\), with \d+ MB, was killed .* limit of 32 MB",

@@ -199,7 +199,8 @@ def test_a_user_of_the_host_is_told_the_names(site):
 
 
 def test_hidepid_keeps_past_processes_from_other_users(site):
-    paths = [site.daemon.mount / folder(site, "cpu_throttled") / name for name in ("top", "summary")]
+    paths = [site.daemon.mount / folder(site, "cpu_throttled") / name
+             for name in ("top", "summary")]
     paths += [site.daemon.mount / folder(site, "oom_killed") / name
               for name in ("diagnosis", "oom_history", "profile.json", "report.html")]
     for options, hidden in ("hidepid=0", False), ("hidepid=2", True):

@@ -107,7 +107,7 @@ def test_a_step_of_the_clock_moves_nothing(bed, cgroups):
     # Now it shows the first time again.
     cgroups.child("again").work("ready sleep").ready()
     clocks.set(wall=round(first - time.time()) - 4)
-    wait_until(lambda: clocks.time() > first + 2 and is_absent(daemon, at(first)), "a second record")
+    wait_until(lambda: clocks.time() > first + 2 and is_absent(daemon, at(first)), "its record")
     assert is_absent(daemon, at(ahead))
     assert names(daemon, f"at/{time.strftime('%T', time.gmtime(first))}Z") == ["again"]
     assert "first" in names(daemon, f"at/{time.time() - first:.3f}s-ago")

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import NOBODY, need_program, run, wait_until
+from harness import NOBODY, wait_until
 from harness.clocks import own_boot_id
 from harness.runs import (await_finished, await_running, check_brief_container_is_kept,
                           check_restarts_are_counted, reasons, reboots, restarts, run_once,

@@ -39,11 +39,10 @@ struct tree_directory {
 /* Why a node must be looked at. */
 enum tree_hint {
     HINT_CHECK = 1 << 0,
-    HINT_CREATED = 1 << 1, /* made while we watched */
-    HINT_JOINED = 1 << 2,  /* something was written to one of its lists of members */
-    HINT_REFILL = 1 << 3,  /* it may have emptied and filled again unseen */
-    HINT_ADJUSTED =
-        1 << 4, /* its freezer or a limit may have changed; this says nothing of its run */
+    HINT_CREATED = 1 << 1,  /* made while we watched */
+    HINT_JOINED = 1 << 2,   /* something was written to one of its lists of members */
+    HINT_REFILL = 1 << 3,   /* it may have emptied and filled again unseen */
+    HINT_ADJUSTED = 1 << 4, /* its freezer or a limit may have changed, but not its run */
 };
 
 struct tree_node {

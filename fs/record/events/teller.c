@@ -10,9 +10,7 @@
 #include "profilefs/base/status.h"
 
 #define NAME_WAIT_NS (500 * NS_PER_MS)
-#define SETTING_UP_NS                                                                              \
-    (250 * NS_PER_MS) /* a runtime may set limits after its process has joined                     \
-                       */
+#define SETTING_UP_NS (250 * NS_PER_MS) /* in which a runtime may still be setting limits */
 #define FORGETTING_NS (10 * NS_PER_SECOND)
 #define FAILURE_SEVERITY 0.5
 
