@@ -30,5 +30,5 @@ bool utf8_is_disruptive(uint32_t code)
         return code < 0x20 || code >= 0x7f;
     return code == 0x61c || code == 0x1680 || (code >= 0x2000 && code <= 0x200f) ||
            (code >= 0x2028 && code <= 0x202f) || (code >= 0x205f && code <= 0x206f) ||
-           code == 0x3000 || code == 0xfeff;
+           code == 0x3000 || code == 0xfeff || code == 0xfffe || code == 0xffff;
 }

@@ -9,6 +9,7 @@
 #include "fs/daemon/modules.h"
 #include "fs/daemon/privileges.h"
 #include "fs/daemon/supervisor.h"
+#include "profilefs/stacks/helper.h"
 
 #define EXIT_USAGE 2
 
@@ -99,6 +100,7 @@ static int run(struct origin *origin, struct error *error)
 int main(int argc, char **argv)
 {
     open_standard_streams();
+    stacks_run_helper(argc, argv);
     /* An upgrade executes a descriptor, after whose number older kernels name the process. */
     prctl(PR_SET_NAME, program_invocation_short_name);
 

@@ -35,6 +35,7 @@
     X(requests_module)                                                                             \
     X(event_sharing_module)                                                                        \
     X(review_module)                                                                               \
+    X(stacks_module)                                                                               \
     X(heap_module)
 
 #define DECLARE(name) extern const struct module name;

@@ -5,6 +5,7 @@
 
 #include "fs/files/metrics.h"
 #include "fs/files/overview.h"
+#include "fs/files/stacks/shown.h"
 #include "profilefs/sources/counters.h"
 
 /* Reading it is no error, so that `grep -r` passes over it. */
@@ -69,6 +70,15 @@ static const struct file *const files[] = {
              .help = "all of it, for programs")
     DOCUMENT("statsd", 120, IN_SELF, .small = true, .render = render_nothing,
              .write = write_statsd, .help = "takes StatsD lines")
+
+    DOCUMENT("cpu.folded", 140, IN_STACKS, ACCESS_OWNER, .slow = true,
+             .render = render_cpu_folded, .help = "stacks on a CPU")
+    DOCUMENT("blocked.folded", 141, IN_STACKS, ACCESS_OWNER, .slow = true,
+             .render = render_blocked_folded, .help = "stacks held up")
+    DOCUMENT("flamegraph.svg", 142, IN_STACKS, ACCESS_OWNER, .slow = true,
+             .render = render_flame_graph, .help = "both, as a picture")
+    DOCUMENT("profile.pb.gz", 143, IN_STACKS, ACCESS_OWNER, .slow = true, .render = render_pprof,
+             .help = "both, for pprof")
 
     DOCUMENT("span", 200, IN_SELF, .small = true, .slow = true, .unbuffered = true,
              .render = render_traceparent, .write = write_span, .close = close_span,

@@ -10,6 +10,7 @@
 #include "fs/fuse/budgets.h"
 #include "fs/fuse/offers.h"
 #include "fs/fuse/refusals.h"
+#include "fs/fuse/stacks.h"
 
 enum call_class {
     CALL_QUICK,
@@ -86,6 +87,7 @@ struct filesystem {
     struct pool pool;
     struct pollers pollers;
     struct refusals refusals;
+    struct stack_calls stacks;
     /* By handle: a read may come while a write on the same descriptor is being served. */
     pthread_mutex_t write_locks[64];
 };

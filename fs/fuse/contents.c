@@ -38,6 +38,11 @@ static bool needs_details(const struct open_info *target)
             subject_is_past(&place->subject));
 }
 
+static bool is_of_stacks(const struct open_info *target)
+{
+    return target->number && target->location.directories & IN_STACKS;
+}
+
 static int access_mask(int flags)
 {
     int mode = flags & O_ACCMODE;
@@ -86,6 +91,10 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     if (!call_begin(&call, request, node))
         return;
     call.flags = info->flags;
+    if (is_of_stacks(&call.target)) {
+        stacks_open(&call);
+        return;
+    }
     bool quick = tree_is_quick(call.fs->model, &call.target.location.place.subject) &&
                  !needs_details(&call.target);
     call_run(&call, quick ? CALL_QUICK : CALL_SLOW, answer_open);
@@ -239,6 +248,10 @@ void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
         return;
     call.offset = (uint64_t)offset;
     call.size = size;
+    if (is_of_stacks(&call.target)) {
+        stacks_read(&call);
+        return;
+    }
 
     if (grows(&call)) {
         follow_read(&call);
@@ -356,7 +369,7 @@ static bool repeat_offer(struct call *call)
 static bool wants_offer(struct call *call)
 {
     const struct file *file = files_by_number(call->target.number);
-    if (!file || file->write)
+    if (!file || file->write || is_of_stacks(&call->target))
         return false;
     uint64_t handle = handle_of_thread(&call->fs->handles, &call->target);
     struct open_info info;
@@ -386,6 +399,11 @@ void measure_open_file(fuse_req_t request, uint64_t handle, bool seeking)
     if (!call_resume(&call, request, handle, &progress))
         return;
     call.seeking = seeking;
+    if (is_of_stacks(&call.target)) { /* its snapshot never changes */
+        call_finish(&call, progress.used_ns ? reply_size(&call, progress.length, 0)
+                                            : reply_attributes(&call, 0));
+        return;
+    }
     if (grows(&call)) {
         follow_measure(&call);
         return;

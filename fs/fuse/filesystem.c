@@ -163,6 +163,7 @@ int filesystem_start(struct model *model, int device, struct filesystem **out, s
         result = pool_start(&fs->pool);
     if (result < 0)
         return error_set(error, result, "cannot set up the tree: %s", strerror(-result));
+    stacks_start(fs);
     release_leftovers(fs);
     pollers_start(fs);
     return 0;
@@ -170,8 +171,10 @@ int filesystem_start(struct model *model, int device, struct filesystem **out, s
 
 void filesystem_stop(struct filesystem *fs)
 {
+    stacks_pause(fs);
     pool_stop(&fs->pool);
     pollers_stop(fs);
+    stacks_stop(fs);
     offers_stop(&fs->offers);
     handles_stop(&fs->handles);
     tree_free(&fs->tree);

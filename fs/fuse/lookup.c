@@ -183,6 +183,9 @@ int check_target(struct call *call, int mask)
         return 0;
     if ((mask & X_OK) || ((mask & W_OK) && !file->write))
         return -EACCES;
+    if (location->directories & IN_STACKS && location->follows_reader &&
+        location->place.subject.kind == SUBJECT_CONTAINER)
+        return 0; /* one who is not its owner gets only its own user's stacks */
     bool allowed = access_opens_file(call->fs->model, &target->reader, location->directories,
                                      &location->place.subject, file);
     return allowed ? 0 : -EACCES;

@@ -26,8 +26,10 @@ enum place_kind {
     PLACE_COLLECTION,
     PLACE_NODE_LINK,
     PLACE_READER_LINK,
-    PLACE_TIMES,  /* at/ */
-    PLACE_MOMENT, /* its subject is this node at that time */
+    PLACE_STACKS = 16,
+    PLACE_RECORDING, /* stacks/SECONDS/ */
+    PLACE_TIMES,     /* at/ */
+    PLACE_MOMENT,    /* its subject is this node at that time */
 };
 
 /* A directory or a symbolic link. Plain data, compared as bytes. */
@@ -35,7 +37,8 @@ struct place {
     uint64_t inode;      /* a hash of its path, which is what stat and readdir show */
     uint16_t kind;       /* enum place_kind */
     uint16_t members;    /* a collection's, as enum subject_kind */
-    uint32_t under_self; /* PIDs are the reader's */
+    uint16_t under_self; /* PIDs are the reader's */
+    uint16_t seconds;    /* a recording's */
     /* SUBJECT_NONE stands for this node or, under self/, for wherever the reader is. */
     struct subject subject;
 };

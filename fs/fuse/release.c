@@ -13,6 +13,8 @@ static void release(struct call *call)
     call->id = call->handle << 1 | 1;
     if (call->target.writable)
         writes_close(call);
+    if (call->target.location.directories & IN_STACKS)
+        stacks_release(call);
     offers_close(&call->fs->offers, &call->target, call->handle);
     LOCKED(&call->fs->pollers.lock);
     pollers_remove(&call->fs->pollers, call->handle);

@@ -6,9 +6,11 @@
 
 #include "fs/fuse/access.h"
 #include "profilefs/record/past.h"
+#include "profilefs/stacks/recordings.h"
 
 #define ROOT_INODE 1
 #define READER_LINK_NAME "self"
+#define UNTIL_READ_NAME "until-read"
 
 /* The directories and links with fixed names. */
 static const struct fixed_entry {
@@ -22,6 +24,7 @@ static const struct fixed_entry {
     {"containers", IN_ROOT | IN_MOMENT | IN_NODE, PLACE_COLLECTION, SUBJECT_CONTAINER, false,
      false},
     {"tasks", IN_ROOT | IN_CONTAINER | IN_SELF, PLACE_COLLECTION, SUBJECT_TASK, true, false},
+    {"stacks", IN_CTN | IN_SELF, PLACE_STACKS, SUBJECT_NONE, true, false},
     {"nodes", IN_ROOT | IN_MOMENT, PLACE_COLLECTION, SUBJECT_NODE, false, false},
     {"node", IN_ROOT | IN_MOMENT, PLACE_NODE_LINK, SUBJECT_NONE, false, false},
     {"self", IN_ROOT, PLACE_PROFILE, SUBJECT_NONE, false, true},
@@ -95,6 +98,8 @@ int tree_locate(struct tree *tree, uint64_t node, const struct reader *reader,
     location->directories = place->kind == PLACE_ROOT     ? IN_ROOT
                             : place->kind == PLACE_MOMENT ? IN_MOMENT
                                                           : 0;
+    if (place->kind == PLACE_RECORDING)
+        location->directories = IN_STACKS;
     if (place->kind == PLACE_PROFILE)
         location->directories =
             directory_of(place->subject.kind) | (location->follows_reader ? IN_SELF : 0);
@@ -170,7 +175,7 @@ static int enter_fixed(struct model *model, const struct location *parent,
 {
     *place = child_place(&parent->place, entry->name, entry->kind);
     place->under_self |= entry->self;
-    if (entry->kind == PLACE_COLLECTION) {
+    if (entry->kind == PLACE_COLLECTION || entry->kind == PLACE_STACKS) {
         place->members = (uint16_t)entry->subjects;
         if (parent->place.kind != PLACE_ROOT && !parent->follows_reader)
             place->subject = parent->place.subject;
@@ -323,6 +328,18 @@ static void contents_free(struct contents *contents)
         profile_free(&contents->profile);
 }
 
+static int find_recording(const struct location *parent, const char *name, struct place *place)
+{
+    pid_t seconds = parse_pid(name);
+    if (seconds ? seconds > RECORDING_SECONDS_MAX : strcmp(name, UNTIL_READ_NAME) != 0)
+        return -ENOENT;
+    *place = child_place(&parent->place, name, PLACE_RECORDING);
+    place->seconds = (uint16_t)(seconds ?: UNTIL_READ);
+    if (!parent->follows_reader)
+        place->subject = parent->place.subject;
+    return 0;
+}
+
 int tree_child(struct tree *tree, const struct location *parent, struct reader *reader,
                const char *name, struct child *child)
 {
@@ -332,6 +349,8 @@ int tree_child(struct tree *tree, const struct location *parent, struct reader *
         return result;
     if (parent->place.kind == PLACE_COLLECTION)
         return find_member(tree, parent, reader, name, child);
+    if (parent->place.kind == PLACE_STACKS)
+        return find_recording(parent, name, &child->place);
     if (parent->place.kind == PLACE_TIMES) {
         *child = (struct child){.place = child_place(&parent->place, name, PLACE_MOMENT)};
         return past_find(tree->model, name, &child->place.subject);

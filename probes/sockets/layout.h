@@ -44,6 +44,10 @@ enum connection_table {
     CONNECTION_TABLES
 };
 
+/* Each socket has a choice of two. */
+#define QUICK_SLOT(socket, choice, size)                                                           \
+    ((u32)((socket)*0x9e3779b97f4a7c15 >> 40 ^ (choice)) % (size))
+
 #define LOCKED_BY_EVENT 1
 #define LOCKED_BY_SWEEP 2 /* plus the number of its CPU */
 

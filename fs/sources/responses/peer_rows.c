@@ -1,23 +1,6 @@
 #include "fs/sources/responses/peer_rows.h"
 
-#include <arpa/inet.h>
 #include <string.h>
-
-static void format_address(const struct socket_address *address, char text[ADDRESS_SIZE])
-{
-    *text = '\0';
-    if (address->kind != ADDRESS_IP)
-        return;
-    struct in6_addr ip;
-    memcpy(&ip, address->ip, sizeof(ip));
-    bool is_v4 = IN6_IS_ADDR_V4MAPPED(&ip);
-    char host[INET6_ADDRSTRLEN];
-    inet_ntop(is_v4 ? AF_INET : AF_INET6, &address->ip[is_v4 ? 3 : 0], host, sizeof(host));
-    if (address->port)
-        snprintf(text, ADDRESS_SIZE, is_v4 ? "%s:%u" : "[%s]:%u", host, address->port);
-    else
-        text_copy(text, ADDRESS_SIZE, host);
-}
 
 static struct peer_row row_of(const struct traffic_sum *sum, const char *direction, uint64_t now_ns)
 {
@@ -45,8 +28,8 @@ static struct peer_row row_of(const struct traffic_sum *sum, const char *directi
 static void name_row(struct model *model, const struct peer_traffic *traffic, struct peer_row *row)
 {
     const struct peer *peer = &traffic->peer;
-    format_address(&peer->address, row->address);
-    format_address(&traffic->own_address, row->own_address);
+    socket_address_format(&peer->address, row->address);
+    socket_address_format(&traffic->own_address, row->own_address);
     char name[NAME_SIZE];
     if (!peer->container.serial)
         TEXT_COPY(row->name, peer->is_local ? HOST_NEIGHBOR : row->address);

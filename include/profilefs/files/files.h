@@ -14,6 +14,7 @@ enum directory {
     IN_REQUEST = 1 << 6,
     IN_SELF = 1 << 7,   /* in self/ alone, beside the container's or node's files */
     IN_MOMENT = 1 << 8, /* at/TIME/ */
+    IN_STACKS = 1 << 15,
 
     IN_CN = IN_CONTAINER | IN_NODE,
     IN_CTN = IN_CONTAINER | IN_TASK | IN_NODE,
@@ -50,8 +51,10 @@ struct file_request {
     const struct view *view;
     pid_t thread; /* the caller, as the daemon numbers it */
     uid_t uid;
-    struct file_session *session; /* NULL unless the file can be written */
-    struct buffer *bookmark;      /* see `grows`; optional, and empty at first */
+    struct file_session *session;   /* NULL unless the file can be written */
+    struct buffer *bookmark;        /* see `grows`; optional, and empty at first */
+    const struct call_tree *stacks; /* what was recorded, for a file in IN_STACKS */
+    bool shows_kernel;
 };
 
 struct file;

@@ -3,6 +3,10 @@
 
 #include "profilefs/base/support.h"
 #include "profilefs/probes/sockets_types.h"
+#include "profilefs/schema/tables.h"
+
+/* "ADDRESS:PORT", or with no port the address alone; "" for any but an IP address. */
+void socket_address_format(const struct socket_address *address, char text[ADDRESS_SIZE]);
 
 struct socket_tracer;
 

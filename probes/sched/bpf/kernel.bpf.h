@@ -65,7 +65,12 @@ struct cgroup_root {
     int hierarchy_id;
 };
 
+struct cgroup_subsys_state {
+    struct cgroup_subsys_state *parent;
+};
+
 struct cgroup {
+    struct cgroup_subsys_state self;
     struct kernfs_node *kn;
     struct cgroup_root *root;
 };
@@ -277,6 +282,7 @@ struct aio_kiocb {
 };
 
 struct mm_struct {
+    unsigned long start_stack;
     struct kioctx_table *ioctx_table;
 };
 
@@ -317,6 +323,13 @@ struct thread_info {
     u32 status, cpu;
 };
 
+struct thread_struct {
+    unsigned long fsbase; /* on x86 */
+    struct {
+        unsigned long tp_value;
+    } uw; /* on arm64 */
+};
+
 struct task_struct {
     struct thread_info thread_info;
     u32 __state, flags;
@@ -325,8 +338,8 @@ struct task_struct {
     struct sched_entity se;
     struct sched_info sched_info;
     int exit_code;
-    unsigned long jobctl;
-    u32 in_iowait : 1, in_memstall : 1, frozen : 1;
+    unsigned long jobctl, nvcsw, nivcsw;
+    u32 in_execve : 1, in_iowait : 1, in_memstall : 1, frozen : 1;
     int pid, tgid;
     struct task_struct *real_parent, *group_leader;
     struct list_head children, sibling, thread_node;
@@ -343,6 +356,7 @@ struct task_struct {
     struct mm_struct *mm;
     struct io_uring_task *io_uring;
     void *worker_private;
+    struct thread_struct thread;
 };
 
 struct load_weight {
@@ -353,13 +367,19 @@ struct hrtimer_sleeper {
     struct task_struct *task;
 };
 
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+
 struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
     struct task_struct *task;
 };
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long orig_ax, di, si, dx, r10, sp;
+    unsigned long orig_ax, ax, bx, cx, dx, si, di, bp, sp, ip, cs;
+    unsigned long r8, r9, r10, r11, r12, r13, r14, r15;
 };
 #define TS_COMPAT 0x2
 #define CALL_NUMBER(task, regs) ((task)->thread_info.status & TS_COMPAT ? ~0UL : (regs)->orig_ax)
@@ -367,7 +387,7 @@ struct pt_regs {
 #define USER_STACK(regs) (regs)->sp
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
-    u64 regs[31], sp, pstate, orig_x0;
+    u64 regs[31], sp, pc, pstate, orig_x0;
     int syscallno;
 };
 #define PSR_MODE32_BIT 0x10

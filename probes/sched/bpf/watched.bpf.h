@@ -16,11 +16,20 @@ enum finding {
     FOUND_MORE = 64, /* than were looked at */
 };
 
+/* For a program that wants to know which socket it was. */
+#ifndef ON_CALL_FOUND
+#define ON_CALL_FOUND(file)
+#endif
+
 __noinline u32 findings_in(u64 file)
 {
     u32 role = socket_role(file);
-    if (role == ROLE_CALLER)
-        return FOUND_SOCKET | FOUND_SENDING | (awaits_answer(file, true) ? FOUND_CALL : 0);
+    if (role == ROLE_CALLER) {
+        if (!awaits_answer(file, true))
+            return FOUND_SOCKET | FOUND_SENDING;
+        ON_CALL_FOUND(file);
+        return FOUND_SOCKET | FOUND_SENDING | FOUND_CALL;
+    }
     if (role != ROLE_NONE)
         return FOUND_SOCKET | (has_unacknowledged(sock_of(file)) ? FOUND_SENDING : 0);
     if (!file)

@@ -187,8 +187,7 @@ struct table {
 
 static __always_inline struct entry *quick_slot(struct table table, u64 socket, u32 choice)
 {
-    return slot_in(table.quick,
-                   (u32)(socket * 0x9e3779b97f4a7c15 >> 40 ^ choice) % table.quick_size);
+    return slot_in(table.quick, QUICK_SLOT(socket, choice, table.quick_size));
 }
 
 static __always_inline void *find_entry(struct table table, u64 socket)

@@ -1,0 +1,170 @@
+#include "fs/stacks/sampler/sampler.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "fs/stacks/launch.h"
+#include "fs/stacks/sampler/slices.h"
+#include "profilefs/base/subprocess.h"
+
+#define ROUND_MS 25
+#define HURRIED_ROUND_MS 1 /* while a slice waits for parsers */
+
+struct sampler {
+    struct capture *capture;
+    struct slices slices;
+};
+
+struct stack_copy {
+    pid_t thread;
+    uint64_t start, size;
+    char *bytes;
+};
+
+static void on_sample(const struct stack_sample *sample, const void *stack, void *context)
+{
+    slices_add(context, sample, stack);
+}
+
+/* Like the programs, it leaves zeroes for what cannot be read. */
+static void copy_stack(void *data)
+{
+    struct stack_copy *copy = data;
+    copy->bytes = calloc(1, copy->size + 1);
+    for (uint64_t at = 0; copy->bytes && at < copy->size; at += STACK_PAGE) {
+        struct iovec own = {copy->bytes + at, STACK_PAGE};
+        struct iovec other = {(void *)(uintptr_t)(copy->start + at), STACK_PAGE};
+        process_vm_readv(copy->thread, &own, 1, &other, 1, 0);
+    }
+}
+
+static void discard_stack(void *data)
+{
+    free(((struct stack_copy *)data)->bytes);
+}
+
+static bool has_time(const struct stack_sample *sample)
+{
+    for (size_t state = 0; state < STATE_COUNT; state++) {
+        if (sample->state_ns[state])
+            return true;
+    }
+    return false;
+}
+
+/* The copy counts only if the thread has not run while it was made. */
+static void add_open_wait(struct sampler *sampler, const struct stack_sample *sample)
+{
+    struct stack_copy copy = {(pid_t)sample->tid, sample->stack_start, sample->stack_size, NULL};
+    if (has_time(sample) && copy.size &&
+        run_for_process((pid_t)sample->pid, copy_stack, discard_stack, &copy, sizeof(copy)) < 0)
+        copy.bytes = NULL;
+    CLEANUP(free_pointer) char *stack = copy.bytes;
+    bool is_true = !copy.size || (stack && capture_has_stood_still(sampler->capture, sample));
+
+    capture_take(sampler->capture); /* the earlier samples come first */
+    if (has_time(sample))
+        slices_add(&sampler->slices, sample, is_true ? stack ?: "" : NULL);
+    else if (sample->user_side != USER_NONE)
+        processes_find(&sampler->slices.processes, sample); /* while it lives */
+}
+
+static int sweep(struct sampler *sampler)
+{
+    CLEANUP(close_fd) int waits = capture_sweep(sampler->capture);
+    if (waits < 0)
+        return waits;
+    struct stack_sample sample;
+    for (ssize_t size; (size = read(waits, &sample, sizeof(sample)));) {
+        if (size == sizeof(sample))
+            add_open_wait(sampler, &sample);
+        else if (size > 0 || errno != EAGAIN)
+            return -EIO;
+    }
+    return 0;
+}
+
+static void answer(int result, const struct error *error, const struct buffer *tree)
+{
+    struct sampler_answer head = {result, *error, tree->length};
+    subprocess_send(STDOUT_FILENO, &head, sizeof(head));
+    subprocess_send(STDOUT_FILENO, tree->data, tree->length);
+}
+
+static int cut(struct sampler *sampler, struct error *error)
+{
+    int result = sweep(sampler);
+    if (result < 0)
+        return error_set(error, result, "cannot list the threads: %s", strerror(-result));
+    capture_take(sampler->capture);
+    struct capture_losses losses = {0};
+    capture_take_losses(sampler->capture, &losses);
+    slices_add_losses(&sampler->slices, &losses);
+    if (slices_cut(&sampler->slices, boot_ns()) < 0)
+        return error_set(error, -ENOMEM, "%s", strerror(ENOMEM));
+    answer(0, error, &(struct buffer){0});
+    return 0;
+}
+
+static int start(struct sampler *sampler, struct error *error)
+{
+    struct sampler_job job;
+    if (read(STDIN_FILENO, &job, sizeof(job)) != sizeof(job))
+        return error_set(error, -EINVAL, "the sampler was given no job");
+    int result = processes_start(&sampler->slices.processes);
+    if (result < 0)
+        return error_set(error, result, "cannot follow mappings: %s", strerror(-result));
+    result =
+        capture_open(&sampler->capture, &job.loans, &job.scope, on_sample, &sampler->slices, error);
+    if (result < 0)
+        return result;
+    kernel_symbols_read(&sampler->slices.kernel);
+    if (slices_cut(&sampler->slices, boot_ns()) < 0)
+        return error_set(error, -ENOMEM, "%s", strerror(ENOMEM));
+    sweep(sampler); /* the first finds the processes, which takes too long for a sharp cut */
+    return cut(sampler, error);
+}
+
+static int run_round(struct sampler *sampler, struct error *error)
+{
+    struct slices *slices = &sampler->slices;
+    uint64_t now_ns = boot_ns();
+    parsers_begin_round(&slices->parsers);
+    capture_take(sampler->capture);
+    processes_advance(&slices->processes, now_ns);
+    slices_resume(slices);
+    for (;;) {
+        CLEANUP(buffer_free) struct buffer tree = {0};
+        if (!slices_take(slices, &tree))
+            return 0;
+        if (tree.failed)
+            return error_set(error, -ENOMEM, "%s", strerror(ENOMEM));
+        answer(0, error, &tree);
+    }
+}
+
+int sampler_run(void)
+{
+    static struct sampler sampler;
+    struct error error = {0};
+    setpgid(0, 0);
+    int result = start(&sampler, &error);
+    while (result == 0) {
+        bool is_hurried = sampler.slices.oldest != sampler.slices.open;
+        struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+        if (poll(&input, 1, is_hurried ? HURRIED_ROUND_MS : ROUND_MS) > 0) {
+            char request;
+            if (read(STDIN_FILENO, &request, 1) != 1)
+                break;
+            result = cut(&sampler, &error);
+        }
+        result = result ?: run_round(&sampler, &error);
+    }
+    if (result < 0)
+        answer(result, &error, &(struct buffer){0});
+    capture_close(sampler.capture);
+    parsers_stop(&sampler.slices.parsers);
+    return result;
+}

@@ -1,0 +1,102 @@
+/* Which threads are sampled. */
+#pragma once
+
+#include "probes/sched/bpf/maps.bpf.h"
+#include "probes/stacks/layout.h"
+
+#define HIERARCHIES_MAX 32
+#define LEVELS_MAX 65536
+
+SHARED_ARRAY(sampling, struct sampling_control, 1);
+KEYED_MAP(followed, BPF_MAP_TYPE_ARRAY, 0, u32, struct followed_thread, THREAD_SLOTS);
+
+struct climb {
+    u64 cgroup, wanted;
+};
+
+static long climb_once(u32 step, struct climb *climb)
+{
+    (void)step;
+    u64 node = WORD_IN(struct cgroup, climb->cgroup, kn);
+    if (WORD_IN(struct kernfs_node, node, id) == climb->wanted)
+        return 1;
+    climb->cgroup = WORD_IN(struct cgroup, climb->cgroup, self.parent); /* `self` comes first */
+    return !climb->cgroup;
+}
+
+__noinline u32 is_within_scope(u64 cgroup)
+{
+    const struct sampling_control *shared = slot_in(&sampling, 0);
+    u32 hierarchy =
+        (u32)WORD_IN(struct cgroup_root, WORD_IN(struct cgroup, cgroup, root), hierarchy_id);
+    struct climb climb = {cgroup};
+    for (u32 i = 0; shared && i < TRACED_HIERARCHIES; i++) {
+        if (shared->scope.cgroups[i].id && shared->scope.cgroups[i].hierarchy == hierarchy)
+            climb.wanted = shared->scope.cgroups[i].id;
+    }
+    if (!climb.wanted)
+        return false;
+    bpf_loop(LEVELS_MAX, climb_once, &climb, 0);
+    return WORD_IN(struct kernfs_node, WORD_IN(struct cgroup, climb.cgroup, kn), id) ==
+           climb.wanted;
+}
+
+struct link_search {
+    u64 head, link;
+    bool found;
+};
+
+static long match_link(u32 step, struct link_search *search)
+{
+    (void)step;
+    search->link = kernel_word(search->link);
+    if (!search->link || search->link == search->head)
+        return 1;
+    u64 link = search->link - OFFSET_IN(struct cgrp_cset_link, cgrp_link);
+    search->found = is_within_scope(WORD_IN(struct cgrp_cset_link, link, cgrp));
+    return search->found;
+}
+
+__noinline u32 is_in_scope(u64 task)
+{
+    const struct sampling_control *shared = slot_in(&sampling, 0);
+    if (!shared)
+        return false;
+    const struct capture_scope *scope = &shared->scope;
+    if (scope->pid) {
+        u64 leader = WORD_IN(struct task_struct, task, group_leader);
+        return (u32)WORD_IN(struct task_struct, task, tgid) == scope->pid &&
+               WORD_IN(struct task_struct, leader, start_boottime) <= scope->start_ns;
+    }
+    if (!scope->cgroup_count)
+        return true;
+    u64 head = WORD_IN(struct task_struct, task, cgroups) + OFFSET_IN(struct css_set, cgrp_links);
+    struct link_search search = {head, head};
+    bpf_loop(HIERARCHIES_MAX, match_link, &search, 0);
+    return search.found;
+}
+
+/* A process can change hands, as by executing a set-user-ID program. */
+static __always_inline bool has_changed_hands(const struct task_struct *task)
+{
+    const struct sampling_control *shared = slot_in(&sampling, 0);
+    return !shared || (shared->scope.keeps_user && task->real_cred->euid.val != shared->scope.uid);
+}
+
+/* The record of a traced thread if it is sampled, else NULL. */
+static __always_inline struct followed_thread *follow(u32 slot, const struct traced_thread *thread)
+{
+    struct followed_thread *own = slot_in(&followed, slot);
+    if (!own)
+        return NULL;
+    /* Either of these may be used again for other cgroups, but hardly both. */
+    u64 cgroups = WORD_IN(struct task_struct, thread->task, cgroups) + thread->cset;
+    if (RARELY(own->born_ns != thread->born_ns || own->cgroups != cgroups)) {
+        bool was_member = own->is_member && own->born_ns == thread->born_ns;
+        own->is_member = is_in_scope(thread->task);
+        own->has_start &= was_member;
+        own->born_ns = thread->born_ns;
+        own->cgroups = cgroups;
+    }
+    return own->is_member ? own : NULL;
+}

@@ -1,0 +1,250 @@
+/*
+ * Samples stacks in proportion to time, on a CPU and off it. The scheduler's tracer says what each
+ * wait was for, so a wait is sampled only when it is over, and an idle one costs no copy.
+ */
+#include "probes/stacks/bpf/peer.bpf.h"
+
+#include "probes/sched/bpf/queueing.bpf.h"
+#include "probes/stacks/bpf/copy.bpf.h"
+
+#define WHOLE 65536ULL /* one sample's worth of credit */
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+struct sampling_cpu {
+    s64 credit[SAMPLE_KINDS];
+    u64 resuming; /* the task that `wait` is of, until its stack has been copied */
+    struct stack_sample tick, wait, swept;
+};
+KEYED_MAP(sampling_cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 0, u32, struct sampling_cpu, 1);
+
+/*
+ * The time that a sample taken now would stand for, or 0 for none. What lasts a period is always
+ * taken. Shorter times add up to one, at steps that vary so that no rhythm is favoured.
+ */
+static __always_inline u64 earn_sample(struct sampling_cpu *cpu, enum sample_kind kind, u64 ns)
+{
+    struct sampling_control *shared = slot_in(&sampling, 0);
+    u64 period_ns = shared ? shared->period_ns[kind] : 0;
+    if (!period_ns)
+        return 0;
+    if (ns < period_ns) {
+        cpu->credit[kind] += (ns * WHOLE + bpf_get_prandom_u32() % period_ns) / period_ns;
+        if (USUALLY(cpu->credit[kind] < (s64)WHOLE / 2))
+            return 0;
+        cpu->credit[kind] -= WHOLE * 3 / 4 + bpf_get_prandom_u32() % (WHOLE / 2);
+    }
+    ADD(shared->earned[kind], 1);
+    return MAX(ns, period_ns);
+}
+
+SEC("perf_event")
+int on_tick(void *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
+    if (!task->pid || !cpu)
+        return 0;
+    u32 slot = hinted_slot(task);
+    const struct traced_thread *thread = slot_in(&threads, slot);
+    bool is_member = slot && thread ? follow(slot, thread) != NULL : is_in_scope(number_of(task));
+    struct stack_sample *sample = &cpu->tick;
+    if (!is_member || has_changed_hands(task) ||
+        !(sample->state_ns[STATE_RUNNING] = earn_sample(cpu, SAMPLE_CPU, TICK_NS)))
+        return 0;
+    describe(sample, task);
+    sample->kernel_frames =
+        frames_in(bpf_get_stack(context, sample->kernel, sizeof(sample->kernel), 0));
+    send_sample(sample);
+    return 0;
+}
+
+static __always_inline bool is_blocked(int state)
+{
+    return state != STATE_RUNNING && state != STATE_IDLE && state != STATE_POLLING;
+}
+
+/*
+ * Adds to `sample` what the tracer has charged since the last time, and gives the blocked time in
+ * it. A wait goes from idle through its cause to the run queue: the states in falling order.
+ */
+static __always_inline u64 take_times(struct stack_sample *sample, struct followed_thread *own,
+                                      const struct traced_thread *thread, const bool adds)
+{
+    u64 blocked_ns = 0, early_ns = own->early_ns;
+#pragma unroll
+    for (int state = STATE_COUNT - 1; state > STATE_RUNNING; state--) {
+        u64 sum_ns = FRESH(thread->state_ns[state]);
+        u64 ns = sum_ns - own->seen_ns[state] + (adds ? sample->state_ns[state] : 0);
+        own->seen_ns[state] = sum_ns;
+        /* Without a branch, each of which would double the verifier's work. */
+        u64 below = (u64)((s64)(ns - early_ns) >> 63);
+        OPAQUE(below);
+        u64 dealt_ns = (ns & below) | (early_ns & ~below);
+        early_ns -= dealt_ns;
+        blocked_ns += sample->state_ns[state] = is_blocked(state) ? ns - dealt_ns : 0;
+    }
+    own->early_ns = 0;
+    return blocked_ns;
+}
+
+/* Whether the times are to be sampled. If so, they are raised to stand for those that were not. */
+__noinline u32 weigh_wait(struct stack_sample *sample, u64 ns)
+{
+    struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
+    u64 weight_ns = sample && cpu && ns ? earn_sample(cpu, SAMPLE_WAIT, ns) : 0;
+    if (weight_ns > ns) {
+        for (int state = 0; state < STATE_COUNT; state++)
+            sample->state_ns[state] = sample->state_ns[state] * WHOLE / ns * weight_ns / WHOLE;
+    }
+    return weight_ns != 0;
+}
+
+static __always_inline void describe_wait(struct stack_sample *sample, struct task_struct *task,
+                                          u32 slot)
+{
+    describe(sample, task);
+    sample->slot = slot;
+    sample->kernel_frames =
+        frames_in(bpf_get_task_stack(task, sample->kernel, sizeof(sample->kernel), 0));
+    sample->peer_cset = 0;
+    sample->peer = (struct socket_address){0};
+    if (sample->state_ns[STATE_NETWORK])
+        note_peer(sample, task);
+}
+
+/*
+ * The memory of the thread that gets the CPU cannot be read until the switch is over. Waking the
+ * ring's readers is left to an interrupt, which comes just then, before the thread has moved on.
+ */
+static __always_inline bool ask_for_interrupt(void)
+{
+    void *nothing = bpf_ringbuf_reserve(&samples, sizeof(u64), 0);
+    if (nothing)
+        bpf_ringbuf_discard(nothing, BPF_RB_FORCE_WAKEUP);
+    return nothing;
+}
+
+/* It was attached after the tracer's own program, so that has charged the wait. */
+SEC("tp_btf/sched_switch")
+int on_arrival(u64 *arguments)
+{
+    struct task_struct *task = (void *)arguments[2];
+    u32 slot = task->pid ? hinted_slot(task) : 0;
+    const struct traced_thread *thread = slot ? slot_in(&threads, slot) : NULL;
+    struct followed_thread *own = thread ? follow(slot, thread) : NULL;
+    struct sampling_cpu *cpu = own ? slot_in(&sampling_cpus, 0) : NULL;
+    if (!cpu)
+        return 0;
+    struct stack_sample *sample = &cpu->wait;
+    if (RARELY(cpu->resuming)) {
+        cpu->resuming = 0;
+        count_loss(sample);
+    }
+    own->arrivals++;
+    if (RARELY(__sync_val_compare_and_swap(&own->lock, 0, 1)))
+        return 0;
+    u64 switches = task->nvcsw + task->nivcsw;
+    bool is_new = !own->has_start, is_whole = switches <= own->switches;
+    if (RARELY(is_new && !switches)) { /* all its life is within the sampling */
+        __builtin_memset(own->seen_ns, 0, sizeof(own->seen_ns));
+        own->early_ns = is_new = 0;
+    }
+    u64 ns = take_times(sample, own, thread, false);
+    own->switches = switches + 1;
+    own->has_start = true;
+    FRESH(own->lock) = 0;
+
+    if (is_new || USUALLY(!weigh_wait(sample, ns)) || has_changed_hands(task))
+        return 0;
+    describe_wait(sample, task, slot);
+    if (is_whole && ask_for_interrupt())
+        cpu->resuming = thread->task;
+    else
+        count_loss(sample);
+    return 0;
+}
+
+#if defined(__TARGET_ARCH_x86)
+SEC("tp_btf/irq_work_entry")
+#else
+SEC("tp_btf/ipi_entry")
+#endif
+int on_resumption(u64 *arguments)
+{
+    (void)arguments;
+    struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
+    if (!cpu || !cpu->resuming)
+        return 0;
+    const struct pt_regs *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+    const struct stack_sample *sample = &cpu->wait;
+    bool is_there =
+        cpu->resuming == bpf_get_current_task() &&
+        (sample->user_side == USER_NONE || (USER_PC(regs) == sample->registers[REGISTER_PC] &&
+                                            USER_STACK(regs) == sample->registers[REGISTER_SP]));
+    cpu->resuming = 0;
+    if (is_there)
+        send_sample(sample);
+    else
+        count_loss(sample);
+    return 0;
+}
+
+/* Sets the times to what the wait in progress seems to be for, and gives its length. */
+__noinline u64 judge_open_wait(struct stack_sample *sample, u32 slot, u64 now)
+{
+    const struct traced_thread *thread = slot_in(&threads, slot);
+    if (!sample || !thread)
+        return 0;
+    __builtin_memset(sample->state_ns, 0, sizeof(sample->state_ns));
+    u64 mark = FRESH(thread->mark), ns = now - MIN(now, MARK_NS(mark));
+    u64 verdict =
+        MARK_STATE(mark) == STATE_POLLING ? unended_verdict(slot, now) : WHOLLY(MARK_STATE(mark));
+    u64 state = MARK_STATE(verdict), held_ns = MIN(ns, MARK_NS(verdict));
+    OPAQUE(state);
+    if (state == STATE_RUNNING || state >= STATE_COUNT)
+        return 0;
+    sample->state_ns[STATE_IDLE] = ns - held_ns;
+    sample->state_ns[state] += held_ns;
+    return ns;
+}
+
+/*
+ * Run by the sampler: deals with every wait in progress, as far as it has come. The sampler reads
+ * these stacks itself. A thread that is met for the first time gives a sample with no time.
+ */
+SEC("iter/task")
+int sweep(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    u32 slot = task ? hinted_slot(task) : 0;
+    const struct traced_thread *thread = slot ? slot_in(&threads, slot) : NULL;
+    struct followed_thread *own = thread ? follow(slot, thread) : NULL;
+    struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
+    if (!own || !cpu || __sync_val_compare_and_swap(&own->lock, 0, 1))
+        return 0;
+    struct stack_sample *sample = &cpu->swept;
+    sample->arrivals = own->arrivals;
+    u64 now = bpf_ktime_get_boot_ns(), switches = task->nvcsw + task->nivcsw;
+    bool is_running = READ_BITS(task, on_cpu), is_new = !own->has_start;
+    bool is_whole = !is_running && switches <= own->switches;
+    settle_wait(slot, now);
+    u64 open_ns = judge_open_wait(sample, slot, now);
+    u64 ns = take_times(sample, own, thread, true);
+    own->early_ns = open_ns;
+    own->switches = switches + is_running;
+    own->has_start = true;
+    FRESH(own->lock) = 0;
+
+    if (is_new)
+        __builtin_memset(sample->state_ns, 0, sizeof(sample->state_ns));
+    else if (!weigh_wait(sample, ns))
+        return 0;
+    if (has_changed_hands(task))
+        return 0;
+    if (!is_new && !is_whole)
+        return count_loss(sample);
+    describe_wait(sample, task, slot);
+    bpf_seq_write(context->meta->seq, sample, sizeof(*sample));
+    return 0;
+}

@@ -1,0 +1,1 @@
+add_bpf_object(core bpf/stacks.bpf.c capture.c)
