@@ -25,6 +25,7 @@ static const struct pace {
     [SAMPLE_WAIT] = {250 * NS_PER_US, 200},
 };
 
+/* All that the tracer's headers declare, or empty ones would be made. */
 static const struct loan {
     const char *lender, *map;
 } loaned[] = {
@@ -37,6 +38,15 @@ static const struct loan {
     {"sched", "thread_slots"},
     {"sched", "thread_hints"},
     {"sched", "blame"},
+    {"sched", "process_slots"},
+    {"sched", "cset_slots"},
+    {"sched", "carries"},
+    {"sched", "exited_threads"},
+    {"sched", "free_threads"},
+    {"sched", "free_processes"},
+    {"sched", "free_csets"},
+    {"sched", "exits"},
+    {"sched", "polls"},
     {"sockets", "quick_tcp_ends"},
     {"sockets", "tcp_ends"},
     {"sockets", "quick_unix_connections"},
@@ -54,6 +64,24 @@ struct capture {
     uint64_t paced_ns[SAMPLE_KINDS];
 };
 
+/* Static, as libbpf gives its callback no context. */
+static char verdict[256];
+
+/* The verifier's log runs to pages; its last lines say what was wrong. */
+PRINTF_LIKE(2, 0)
+static int keep_verdict(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    char *text;
+    if (level != LIBBPF_WARN || vasprintf(&text, format, arguments) < 0)
+        return 0;
+    const char *end = strstr(text, "\nprocessed ");
+    const char *line = end ? memrchr(text, '\n', (size_t)(end - text)) : NULL;
+    if (line)
+        snprintf(verdict, sizeof(verdict), " (%.*s)", (int)(end - line - 1), line + 1);
+    free(text);
+    return 0;
+}
+
 int capture_find_loans(struct capture_loans *loans)
 {
     *loans = (struct capture_loans){0};
@@ -68,15 +96,6 @@ int capture_find_loans(struct capture_loans *loans)
 
 static int borrow_maps(struct stacks_bpf *object, const struct capture_loans *loans)
 {
-    /* The tracer's headers declare these too. */
-    struct bpf_map *unused[] = {
-        object->maps.process_slots,  object->maps.cset_slots,   object->maps.carries,
-        object->maps.exited_threads, object->maps.free_threads, object->maps.free_processes,
-        object->maps.free_csets,     object->maps.exits,        object->maps.polls,
-    };
-    for (size_t i = 0; i < COUNT_OF(unused); i++)
-        bpf_map__set_autocreate(unused[i], false);
-
     for (size_t i = 0; i < COUNT_OF(loaned); i++) {
         if (!loans->ids[i])
             continue;
@@ -144,6 +163,7 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
                  const struct capture_scope *scope, sample_visitor *visit, void *context,
                  struct error *error)
 {
+    libbpf_set_print(keep_verdict);
     struct capture *capture = *opened = calloc(1, sizeof(*capture));
     if (!capture || !(capture->object = stacks_bpf__open()))
         return error_set(error, -errno, "cannot open the programs: %s", strerror(errno));
@@ -154,7 +174,8 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
     if (result < 0)
         return error_set(error, result, "cannot use the tracer's maps: %s", strerror(-result));
     if ((result = stacks_bpf__load(capture->object)) < 0)
-        return error_set(error, result, "cannot load the programs: %s", strerror(-result));
+        return error_set(error, result, "cannot load the programs: %s%s", strerror(-result),
+                         verdict);
     if ((result = share_memory(capture, scope)) < 0)
         return error_set(error, result, "cannot map the programs' memory: %s", strerror(-result));
     if ((result = stacks_bpf__attach(capture->object)) < 0)

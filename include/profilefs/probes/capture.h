@@ -11,7 +11,7 @@ struct capture;
 
 /* The kernel's IDs for the maps that it borrows. */
 struct capture_loans {
-    uint32_t ids[16];
+    uint32_t ids[32];
 };
 
 /* For the process that keeps those maps. -ENOENT if the scheduler is not traced. */

@@ -33,22 +33,35 @@ static __always_inline void *entry_for(u64 socket, void *quick, u32 quick_size, 
     return bpf_map_lookup_elem(hashed, &socket);
 }
 
-static __always_inline const struct end *end_of(u64 sock)
+static __always_inline int take_peer(struct stack_sample *sample, const struct end *end)
 {
-    if (is_tcp(sock)) {
-        const struct tcp_end *tcp = entry_for(sock, &quick_tcp_ends, QUICK_TCP_ENDS, &tcp_ends);
-        return tcp ? &tcp->end : NULL;
-    }
-    if ((u16)WORD_IN(struct sock, sock, __sk_common.skc_family) != AF_UNIX)
-        return NULL;
-    u64 peer = WORD_IN(struct unix_sock, sock, peer);
+    sample->peer_cset = end->peer_cset;
+    sample->peer = end->peer;
+    return 0;
+}
+
+/* A Unix connection goes by its caller's socket. */
+__noinline int take_unix_peer(struct stack_sample *sample, u64 caller, u64 server, bool is_caller)
+{
     const struct unix_connection *connection =
-        entry_for(sock, &quick_unix_connections, QUICK_UNIX_CONNECTIONS, &unix_connections);
-    if (connection)
-        return connection->server == peer ? &connection->ends[DIRECTION_OUT] : NULL;
-    connection =
-        entry_for(peer, &quick_unix_connections, QUICK_UNIX_CONNECTIONS, &unix_connections);
-    return connection && connection->server == sock ? &connection->ends[DIRECTION_IN] : NULL;
+        entry_for(caller, &quick_unix_connections, QUICK_UNIX_CONNECTIONS, &unix_connections);
+    if (!sample || !connection || connection->server != server)
+        return 0;
+    u64 direction = is_caller ? DIRECTION_OUT : DIRECTION_IN;
+    OPAQUE(direction);
+    return take_peer(sample, &connection->ends[direction % DIRECTION_COUNT]);
+}
+
+__noinline int find_peer(struct stack_sample *sample, u64 sock)
+{
+    if ((u16)WORD_IN(struct sock, sock, __sk_common.skc_family) == AF_UNIX &&
+        HAS_FIELD(struct unix_sock, peer)) {
+        u64 peer = WORD_IN(struct unix_sock, sock, peer);
+        take_unix_peer(sample, sock, peer, true);
+        return take_unix_peer(sample, peer, sock, false);
+    }
+    const struct tcp_end *tcp = entry_for(sock, &quick_tcp_ends, QUICK_TCP_ENDS, &tcp_ends);
+    return sample && tcp && is_tcp(sock) ? take_peer(sample, &tcp->end) : 0;
 }
 
 /* In a set of descriptors it is the one that has answered, or else one that has yet to. */
@@ -76,9 +89,6 @@ static __always_inline void note_peer(struct stack_sample *sample, struct task_s
     const struct pt_regs *regs = (const struct pt_regs *)bpf_task_pt_regs(task);
     u64 arguments[] = {CALL_ARGUMENTS(regs)};
     u64 file = awaited_file(sample->slot, CALL_NUMBER(task, regs), arguments[0]);
-    const struct end *end = file_type(file) == S_IFSOCK ? end_of(sock_of(file)) : NULL;
-    if (end) {
-        sample->peer_cset = end->peer_cset;
-        sample->peer = end->peer;
-    }
+    if (file_type(file) == S_IFSOCK)
+        find_peer(sample, sock_of(file));
 }
