@@ -6,6 +6,7 @@
 
 #include "fs/run/run_cgroup.h"
 #include "fs/run/span.h"
+#include "fs/run/stacks.h"
 #include "fs/run/summary.h"
 
 #define RUN_NAME_MAX 200
@@ -18,6 +19,7 @@ struct request {
     char command[64]; /* the program, as a name */
     const char *span_name;
     bool trace;
+    struct run_stacks stacks;
     char **argv; /* NULL if there is nothing to run */
 };
 
@@ -26,6 +28,7 @@ static const char help[] =
     "Runs a command in a cgroup of its own, and prints its summary on standard error.\n\n"
     "  --mount DIR    where profilefs is mounted (/profile)\n"
     "  --name NAME    its name in containers/ and exited/ (the command's, and a number)\n"
+    "  --stacks FILE  sample its stacks into FILE: .svg, .pb.gz, .folded or blocked.folded\n"
     "  --trace        start a new trace, unless $TRACEPARENT continues one\n"
     "  -h, --help     show this text\n"
     "  -V, --version  show the version\n\n"
@@ -66,9 +69,13 @@ static void name_after_command(struct request *request)
 static int parse(int argc, char **argv, struct request *request, struct error *error)
 {
     static const struct option options[] = {
-        {"mount", required_argument, NULL, 'm'}, {"name", required_argument, NULL, 'n'},
-        {"trace", no_argument, NULL, 't'},       {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},     {0},
+        {"mount", required_argument, NULL, 'm'},
+        {"name", required_argument, NULL, 'n'},
+        {"trace", no_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"stacks", required_argument, NULL, 's'},
+        {0},
     };
     *request = (struct request){.mount = "/profile"};
     for (int code, word = 1; (code = getopt_long(argc, argv, "+:hV", options, NULL)) != -1;
@@ -83,6 +90,8 @@ static int parse(int argc, char **argv, struct request *request, struct error *e
             return error_set(error, -EINVAL, "unknown option %s; see profilefs-run --help",
                              argv[word]);
         if (code == 'n' && set_name(request, optarg, error) < 0)
+            return -EINVAL;
+        if (code == 's' && stacks_want(&request->stacks, optarg, error) < 0)
             return -EINVAL;
         if (code == 'm')
             request->mount = optarg;
@@ -118,7 +127,7 @@ static int open_span(const struct request *request, bool *new_trace)
     return span;
 }
 
-static int run(const struct request *request, struct command *command, struct error *error)
+static int run(struct request *request, struct command *command, struct error *error)
 {
     CLEANUP(run_cgroup_remove) struct run_cgroup cgroup = {.lock = -1};
     struct error why;
@@ -129,6 +138,9 @@ static int run(const struct request *request, struct command *command, struct er
     CLEANUP(listed_run_free) struct listed_run listed = {.mount = request->mount};
     if (measured == 0)
         measured = summary_find_run(&listed, cgroup.path, request->name, &why);
+
+    if (stacks_begin(&request->stacks, measured == 0 ? &listed : NULL, why.text, error) < 0)
+        return -EINVAL;
 
     bool new_trace = false;
     CLEANUP(span_close) int span = open_span(request, &new_trace);
@@ -147,6 +159,7 @@ static int run(const struct request *request, struct command *command, struct er
         summary_print_usage(command, request->name, why.text);
     else if (!run_cgroup_counts_memory(&cgroup))
         summary_print_memory(command);
+    stacks_save(&request->stacks);
     const char *own = getenv("TRACEPARENT");
     if (new_trace && own && strlen(own) > TRACE_ID_OFFSET)
         fprintf(stderr, "Trace: %s/requests/%.*s\n", request->mount, TRACE_ID_LENGTH,

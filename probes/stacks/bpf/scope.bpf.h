@@ -46,11 +46,16 @@ struct link_search {
     bool found;
 };
 
+static __always_inline bool advance(struct link_search *search)
+{
+    search->link = kernel_word(search->link);
+    return search->link && search->link != search->head;
+}
+
 static long match_link(u32 step, struct link_search *search)
 {
     (void)step;
-    search->link = kernel_word(search->link);
-    if (!search->link || search->link == search->head)
+    if (!advance(search))
         return 1;
     u64 link = search->link - OFFSET_IN(struct cgrp_cset_link, cgrp_link);
     search->found = is_within_scope(WORD_IN(struct cgrp_cset_link, link, cgrp));

@@ -190,6 +190,45 @@ int on_resumption(u64 *arguments)
     return 0;
 }
 
+/* The tracer has just charged all the time of a thread that has moved. What follows is new. */
+__noinline int follow_mover(u64 task)
+{
+    u32 slot = slot_of(&thread_slots, task);
+    const struct traced_thread *thread = slot ? slot_in(&threads, slot) : NULL;
+    struct followed_thread *own = thread ? follow(slot, thread) : NULL;
+    if (!own || own->has_start)
+        return 0;
+    __builtin_memcpy(own->seen_ns, thread->state_ns, sizeof(own->seen_ns));
+    own->early_ns = 0;
+    own->switches = WORD_IN(struct task_struct, task, nvcsw) +
+                    WORD_IN(struct task_struct, task, nivcsw) +
+                    (MARK_STATE(thread->mark) == STATE_RUNNING);
+    own->has_start = true;
+    return 0;
+}
+
+static long follow_next_mover(u32 step, struct link_search *search)
+{
+    (void)step;
+    if (!advance(search))
+        return 1;
+    follow_mover(search->link - OFFSET_IN(struct task_struct, thread_node));
+    return 0;
+}
+
+SEC("tp_btf/cgroup_attach_task")
+int on_move(u64 *arguments)
+{
+    u64 signal = WORD_IN(struct task_struct, number_of((void *)arguments[2]), signal);
+    u64 head = signal + OFFSET_IN(struct signal_struct, thread_head);
+    struct link_search search = {head, head};
+    if ((u8)arguments[3])
+        bpf_loop(THREAD_SLOTS, follow_next_mover, &search, 0);
+    else
+        follow_mover(number_of((void *)arguments[2]));
+    return 0;
+}
+
 /* Sets the times to what the wait in progress seems to be for, and gives its length. */
 __noinline u64 judge_open_wait(struct stack_sample *sample, u32 slot, u64 now)
 {
