@@ -20,6 +20,7 @@ class Folded(dict):
         if not all(lines) or text[-1:] not in ("", "\n"):
             raise FormatError(f"not folded stacks: {text[:2000]!r}")
         super().__init__()
+        print(*(line[0][-600:] for line in lines[:15]), "", sep="\n")
         for line in lines:
             self[line[1]] = self.get(line[1], 0) + int(line[2])
 
@@ -34,7 +35,7 @@ class Folded(dict):
         return {frame for stack in self for frame in stack.split(";")}
 
     def __repr__(self):
-        return "".join(f"\n{stack[:700]} {us}" for stack, us in list(self.items())[:12])
+        return f"<{len(self)} stacks, as printed>"
 
 
 class Sampling:

@@ -30,7 +30,9 @@ def place(module_bed, daemon, request):
     cgroup = module_bed.cgroups.child(re.sub(r"\W", "_", request.node.name)[-60:])
     cgroup.name = Path(cgroup.path).name
     cgroup.subject = daemon.mount / "containers" / cgroup.name
+    first = cgroup.work("sleep")
     daemon.wait_listed(cgroup.name)
+    first.end()
     yield cgroup
     cgroup.kill()
 
@@ -45,7 +47,7 @@ def dynamic_callers():
 
 
 def assert_whole(folded, start):
-    assert folded.share(start, of=r"^(?!\[lost)") > 0.97, folded
+    assert folded.share(start, of=r"^(?!\[lost)") > 0.97
 
 
 @pytest.mark.guest
@@ -61,7 +63,7 @@ def test_stacks_reach_their_start_through_depth_signals_and_the_vdso(place):
 
     stuck = THREAD + r"wait_for_ever;pthread_mutex_lock;.*;futex_wait\w*_\[k\];.*\[lock\]$"
     seconds = float(re.search(r">([\d.]+) seconds", sampling.svg.read_text())[1])
-    assert blocked.us(stuck) == pytest.approx(seconds * 1e6, rel=0.15), blocked
+    assert blocked.us(stuck) == pytest.approx(seconds * 1e6, rel=0.15)
     assert not blocked.us("await_work")
 
 
@@ -93,7 +95,7 @@ def test_a_stripped_function_is_its_file_and_offset_until_its_debug_file_is_foun
     offsets = [int(re.search(rf"(\w+) T {name}\n", symbols)[1], 16)
                for name in ("run_job", "shares", "sixty", "burn")]
     cpu = sample(place).cpu
-    assert cpu.us(";".join(rf"callers\+{offset:#x}" for offset in offsets)), cpu
+    assert cpu.us(";".join(rf"callers\+{offset:#x}" for offset in offsets))
     assert all(re.fullmatch(r"callers(\+0x\w+)?|.*_\[k\]|\[lost\]", each) for each in cpu.frames())
 
     run("objcopy", "--only-keep-debug", workload("callers"), debug)
@@ -139,7 +141,7 @@ def test_go_is_named_even_when_stripped(place):
     place.spawn(compiled("services/ledger.go", need_program("go"), "build", "-ldflags=-s -w",
                          env=environment)).ready()
     cpu = sample(place).cpu
-    assert cpu.share(r"^ledger;runtime.goexit;runtime.main;main.main;main.settle") > 0.9, cpu
+    assert cpu.share(r"^ledger;runtime.goexit;runtime.main;main.main;main.settle") > 0.9
     assert cpu.us(r";main.settle;main.\(\*Ledger\).Post;runtime.map")
 
 
@@ -154,7 +156,7 @@ def test_node_is_named_by_the_map_in_its_own_namespaces(place):
     shutil.copy(program, copy := place.bed.folder() / "ledger.js")
     with_own_tmp(place, node, "--perf-basic-prof", "--no-turbo-inlining", copy).ready()
     cpu = sample(place).cpu
-    assert cpu.share(r"^node;[^[].*;uv_run;.*settle [^;]*;[^;]*post /") > 0.8, cpu
+    assert cpu.share(r"^node;[^[].*;uv_run;.*settle [^;]*;[^;]*post /") > 0.8
 
 
 def test_java_is_named_by_a_map_that_comes_during_the_sampling(place):
@@ -166,7 +168,7 @@ def test_java_is_named_by_a_map_that_comes_during_the_sampling(place):
             "Compiler.perfmap")
         cpu = Folded(source.read())
     wanted = r"^java;_*clone3?;.*;JavaMain;.*;void Ledger.settle\(long\[\]\);void Ledger.post"
-    assert cpu.share(wanted) > 0.7, cpu
+    assert cpu.share(wanted) > 0.7
 
 
 @pytest.fixture(scope="module")
@@ -236,7 +238,7 @@ def test_a_container_profiles_itself_and_learns_nothing_else(module_bed, daemon)
     script = "cd /profile; cat self/stacks/1/cpu.folded self/stacks/1/blocked.folded"
     inside = Folded(podman.exec("inner", "sh", "-c", script).stdout)
     assert inside.us(r"^work;_start;.*;main") and not inside.us(r"_\[k\]|callers|neighbor|ffff")
-    assert inside.us(rf"^wget;busybox\+0x.*;\[network {server.address}\]$") > 900000, inside
+    assert inside.us(rf"^wget;busybox\+0x.*;\[network {server.address}\]$") > 900000
     assert Sampling(module_bed, daemon.mount / "containers/inner").blocked.us(
         r"^wget;.*_\[k\];\[network neighbor\]$") > 900000
 
@@ -257,7 +259,7 @@ def test_profilefs_run_samples_a_whole_command(daemon, place):
                cgroup=place, cwd=folder, check=False)
     assert done.returncode == 3 and done.stderr.endswith("".join(f"Stacks: {n}\n" for n in names))
     cpu, blocked = (Folded((folder / name).read_text()) for name in names[:2])
-    assert cpu.share("^callers;.*;run_job;raise_signal;", of="^callers.*burn|truncated") > 0.9, cpu
+    assert cpu.share("^callers;.*;run_job;raise_signal;", of="^callers.*burn|truncated") > 0.9
     assert blocked.us(r"^sleep;.*nanosleep.*\[sleep\]$") == pytest.approx(300000, rel=0.1)
     assert blocked.us(r"^sh;.*\[child\]$") > 450000
     assert "on_signal" in (folder / "run.svg").read_text()
