@@ -116,18 +116,39 @@ int capture_open_event(struct perf_event_attr *attributes, int cpu)
     return fd < 0 ? -errno : fd;
 }
 
-static int start_ticks(struct capture *capture)
+/* Nobody reads it: a ring that is mapped read-only is written over. It goes with the process. */
+static int add_doorbell(const struct capture *capture, int cpu)
 {
+    struct perf_event_attr output = {.config = PERF_COUNT_SW_BPF_OUTPUT,
+                                     .sample_type = PERF_SAMPLE_RAW,
+                                     .sample_period = 1,
+                                     .wakeup_events = 1};
+    CLEANUP(close_fd) int event = capture_open_event(&output, cpu);
+    if (event < 0)
+        return event;
+    if (mmap(NULL, 2 * (size_t)getpagesize(), PROT_READ, MAP_SHARED, event, 0) == MAP_FAILED)
+        return -errno;
+    return bpf_map_update_elem(bpf_map__fd(capture->object->maps.doorbells), &cpu, &event, BPF_ANY);
+}
+
+static int add_clock(struct capture *capture, int cpu)
+{
+    struct perf_event_attr clock = {.config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = TICK_NS};
+    int event = capture_open_event(&clock, cpu);
+    if (event < 0)
+        return event;
     int program = bpf_program__fd(capture->object->progs.on_tick);
+    return LIST_APPEND(&capture->clocks, event)
+               ?: ioctl(event, PERF_EVENT_IOC_SET_BPF, program) < 0 ? -errno
+                                                                    : 0;
+}
+
+static int open_events(struct capture *capture)
+{
     for (int cpu = 0; cpu < libbpf_num_possible_cpus(); cpu++) {
-        struct perf_event_attr clock = {.config = PERF_COUNT_SW_CPU_CLOCK,
-                                        .sample_period = TICK_NS};
-        int event = capture_open_event(&clock, cpu);
-        if (event < 0 && event != -ENODEV)
-            return event;
-        if (event >= 0 && (LIST_APPEND(&capture->clocks, event) < 0 ||
-                           ioctl(event, PERF_EVENT_IOC_SET_BPF, program) < 0))
-            return -errno;
+        int result = add_doorbell(capture, cpu) ?: add_clock(capture, cpu);
+        if (result < 0 && result != -ENODEV)
+            return result;
     }
     return 0;
 }
@@ -180,8 +201,8 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
         return error_set(error, result, "cannot map the programs' memory: %s", strerror(-result));
     if ((result = stacks_bpf__attach(capture->object)) < 0)
         return error_set(error, result, "cannot attach to trace events: %s", strerror(-result));
-    if ((result = start_ticks(capture)) < 0)
-        return error_set(error, result, "cannot open the CPUs' clocks: %s", strerror(-result));
+    if ((result = open_events(capture)) < 0)
+        return error_set(error, result, "cannot open perf events: %s", strerror(-result));
     return 0;
 }
 

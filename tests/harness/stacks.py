@@ -20,7 +20,7 @@ class Folded(dict):
         if not all(lines) or text[-1:] not in ("", "\n"):
             raise FormatError(f"not folded stacks: {text[:2000]!r}")
         super().__init__()
-        print(*(line[0][-600:] for line in lines[:15]), "", sep="\n")
+        print(*(re.sub(r"(;[^;]*)\1+", r"\1...", line[0]) for line in lines[:12]), "", sep="\n")
         for line in lines:
             self[line[1]] = self.get(line[1], 0) + int(line[2])
 
@@ -47,6 +47,16 @@ class Sampling:
             timeout=seconds + 30, **options)
         self.cpu, self.blocked = (Folded((self.folder / name).read_text()) for name in FILES[:2])
         self.svg, self.pprof = (self.folder / name for name in FILES[2:])
+
+
+def listed(cgroup, daemon):
+    """Has an empty cgroup listed, and gives it a `subject`: its directory in the mount."""
+    name = Path(cgroup.path).name
+    first = cgroup.work("sleep")
+    daemon.wait_listed(name)
+    first.end()
+    cgroup.subject = daemon.mount / "containers" / name
+    return cgroup
 
 
 def helpers_of(daemon, name="profilefs-stacks"):

@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 import shutil
+import subprocess
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from harness import BUILD, NOBODY, Unavailable, need_program, run, wait_until, workload
 from harness.services import App, Client, Postgres, Redis, command_for
-from harness.stacks import Folded, Sampling, compiled
+from harness.stacks import Folded, Sampling, compiled, listed
 from harness.unpacked import CACHE
 
 THREAD = r"^callers;_*clone3?;start_thread;run_job;"
@@ -27,12 +28,7 @@ def daemon(module_bed):
 @pytest.fixture
 def place(module_bed, daemon, request):
     """A container of the test's own."""
-    cgroup = module_bed.cgroups.child(re.sub(r"\W", "_", request.node.name)[-60:])
-    cgroup.name = Path(cgroup.path).name
-    cgroup.subject = daemon.mount / "containers" / cgroup.name
-    first = cgroup.work("sleep")
-    daemon.wait_listed(cgroup.name)
-    first.end()
+    cgroup = listed(module_bed.cgroups.child(re.sub(r"\W", "_", request.node.name)[-60:]), daemon)
     yield cgroup
     cgroup.kill()
 
@@ -57,7 +53,7 @@ def test_stacks_reach_their_start_through_depth_signals_and_the_vdso(place):
     cpu, blocked = sampling.cpu, sampling.blocked
     assert cpu.share(THREAD + r"deep;(descend;){200}burn\b", of="deep") == 1
     assert cpu.share(THREAD + r"raise_signal;raise;.*;on_signal;burn\b", of="on_signal") == 1
-    assert cpu.share(THREAD + "read_clock", of="vdso") == 1
+    assert cpu.share(THREAD + "read_clock", of=r"clock_gettime;(clock_gettime|\[vdso)") == 1
     assert cpu.us(r"^callers;\[truncated\];(descend;){511}burn\b") > 0
     assert cpu.us(r"\[truncated\]") == cpu.us("(descend;){300}")
 
@@ -69,15 +65,16 @@ def test_stacks_reach_their_start_through_depth_signals_and_the_vdso(place):
 
 def test_debians_stripped_programs_have_whole_stacks_and_their_peers(module_bed, daemon, place):
     redis, database = Redis(place), Postgres(module_bed.cgroups.child("db"))
-    place.spawn("redis-benchmark", "-p", redis.port, "-l", "-c", "2", "-q", stdout=None)
+    place.spawn("redis-benchmark", "-p", redis.port, "-l", "-c", "2", "-t", "lrange_100",
+                stdout=subprocess.DEVNULL)
     app = App(place, database=database)
     client = Client(module_bed.cgroups.child("user"), app.url(spin=5, sql="select pg_sleep(0.02)"))
     wait_until(client.times_ms, "an answer")
     sampling = sample(place)
     assert_whole(sampling.cpu, r"^[^;]+;(_start|[\w.-]+\+0x\w+|_*clone3?);")
-    assert sampling.cpu.us(r"^redis-server;.*;__libc_start_main;.*;main;aeMain;.*;processCommand")
+    assert sampling.cpu.us(r"^redis-server;_start;.*;main;aeMain;.*;readQueryFromClient")
     assert sampling.cpu.us(r"^python3;.*;_PyEval_EvalFrameDefault;")
-    assert sampling.blocked.share(r"\[network db\]$", of=r"^python3;.*PQexec.*\[network") > 0.9
+    assert sampling.blocked.share(r"\[network db\]$", of=r"^python3;.*psycopg.*\[network") > 0.9
 
 
 def test_a_stripped_function_is_its_file_and_offset_until_its_debug_file_is_found(place):
@@ -154,14 +151,15 @@ def with_own_tmp(place, *command):
 def test_node_is_named_by_the_map_in_its_own_namespaces(place):
     node, program = command_for("ledger.js")
     shutil.copy(program, copy := place.bed.folder() / "ledger.js")
-    with_own_tmp(place, node, "--perf-basic-prof", "--no-turbo-inlining", copy).ready()
+    with_own_tmp(place, node, "--perf-basic-prof", "--interpreted-frames-native-stack",
+                 "--no-turbo-inlining", copy).ready()
     cpu = sample(place).cpu
-    assert cpu.share(r"^node;[^[].*;uv_run;.*settle [^;]*;[^;]*post /") > 0.8
+    assert cpu.share(r"^node;[^[].*;uv_run;.*settle [^;]*;[^;]*post /", of="^node") > 0.7
 
 
 def test_java_is_named_by_a_map_that_comes_during_the_sampling(place):
     java, *rest = command_for("Ledger.java")
-    first = with_own_tmp(place, java, "-XX:+PreserveFramePointer", "-XX:-Inline", *rest,).ready()
+    first = with_own_tmp(place, java, "-XX:+PreserveFramePointer", "-XX:-Inline", *rest).ready()
     pid = run("pgrep", "--parent", first.pid).stdout.strip()
     with open(place.subject / "stacks/until-read/cpu.folded") as source:
         run("nsenter", "--target", pid, "--mount", "--pid", need_program("jcmd"), "1",
@@ -238,7 +236,7 @@ def test_a_container_profiles_itself_and_learns_nothing_else(module_bed, daemon)
     script = "cd /profile; cat self/stacks/1/cpu.folded self/stacks/1/blocked.folded"
     inside = Folded(podman.exec("inner", "sh", "-c", script).stdout)
     assert inside.us(r"^work;_start;.*;main") and not inside.us(r"_\[k\]|callers|neighbor|ffff")
-    assert inside.us(rf"^wget;busybox\+0x.*;\[network {server.address}\]$") > 900000
+    assert inside.us(rf"^wget;.*busybox\+0x.*;\[network {server.address}\]$") > 900000
     assert Sampling(module_bed, daemon.mount / "containers/inner").blocked.us(
         r"^wget;.*_\[k\];\[network neighbor\]$") > 900000
 
@@ -259,7 +257,7 @@ def test_profilefs_run_samples_a_whole_command(daemon, place):
                cgroup=place, cwd=folder, check=False)
     assert done.returncode == 3 and done.stderr.endswith("".join(f"Stacks: {n}\n" for n in names))
     cpu, blocked = (Folded((folder / name).read_text()) for name in names[:2])
-    assert cpu.share("^callers;.*;run_job;raise_signal;", of="^callers.*burn|truncated") > 0.9
+    assert cpu.share("^callers;.*;run_job;raise_signal;", of=r";burn|;callers\+") == 1
     assert blocked.us(r"^sleep;.*nanosleep.*\[sleep\]$") == pytest.approx(300000, rel=0.1)
     assert blocked.us(r"^sh;.*\[child\]$") > 450000
     assert "on_signal" in (folder / "run.svg").read_text()

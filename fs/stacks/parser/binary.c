@@ -10,24 +10,21 @@
 #include <unistd.h>
 
 #include "fs/stacks/parser/frame_rules.h"
+#include "fs/stacks/parser/function_starts.h"
 #include "fs/stacks/parser/go_table.h"
 #include "fs/stacks/parser/symbols.h"
-#include "profilefs/base/floor.h"
 
 #define BUILD_ID_MAX 64
 #define SEGMENTS_MAX 64
 
-/* The start of the only kind of .eh_frame_hdr that linkers write, and the size of all before its
- * table. */
-#define INDEX_FORMAT "\x01\x1b\x03\x3b"
-#define INDEX_HEAD 12
+#define ENTRY_BYTES 64 /* the dynamic linker's first function has neither a size nor rules */
 
 struct binary {
     Elf *elf, *debug;
     int debug_fd;
     bool is_read;
     LIST_OF(GElf_Phdr) code;
-    GElf_Phdr index; /* of the functions that have unwind rules */
+    struct function_starts starts;
     struct symbols symbols;
     struct go_table go;
     Dwarf_CFI *rules;
@@ -64,6 +61,7 @@ void binary_close(struct binary *binary)
     dwarf_cfi_end(binary->rules);
     symbols_free(&binary->symbols);
     LIST_FREE(&binary->code);
+    LIST_FREE(&binary->starts.sorted);
     elf_end(binary->debug);
     elf_end(binary->elf);
     close_fd(&binary->debug_fd);
@@ -112,8 +110,6 @@ static void read_tables(struct binary *binary)
     for (int i = 0; i < SEGMENTS_MAX && gelf_getphdr(binary->elf, i, &segment); i++) {
         if (segment.p_type == PT_LOAD && segment.p_flags & PF_X)
             LIST_APPEND(&binary->code, segment);
-        else if (segment.p_type == PT_GNU_EH_FRAME)
-            binary->index = segment;
     }
     symbols_read(&binary->symbols, (Elf *[]){binary->elf, binary->debug, NULL});
     go_table_find(&binary->go, binary->elf);
@@ -134,30 +130,19 @@ static Dwarf_CFI *debug_rules(struct binary *binary)
     return dwarf_getcfi(binary->dwarf);
 }
 
-static uint64_t indexed_address(const struct binary *binary, const char *table, size_t entry)
+static void describe(struct binary *binary, uint64_t address, struct code_answer *answer)
 {
-    int32_t distance;
-    memcpy(&distance, table + entry * 2 * sizeof(distance), sizeof(distance));
-    return binary->index.p_vaddr + (uint64_t)(int64_t)distance;
-}
-
-/* For an address that has a rule. Even a stripped file tells where its function begins. */
-static uint64_t function_start(const struct binary *binary, uint64_t address)
-{
-    size_t size;
-    const char *bytes = elf_rawfile(binary->elf, &size);
-    const GElf_Phdr *index = &binary->index;
-    if (!bytes || index->p_offset > size || index->p_filesz > size - index->p_offset ||
-        index->p_filesz < INDEX_HEAD ||
-        memcmp(bytes + index->p_offset, INDEX_FORMAT, strlen(INDEX_FORMAT)) != 0)
-        return address;
-    uint32_t count;
-    const char *table = bytes + index->p_offset + INDEX_HEAD;
-    memcpy(&count, table - sizeof(count), sizeof(count));
-    if (count > (index->p_filesz - INDEX_HEAD) / (2 * sizeof(int32_t)))
-        return address;
-    size_t below = LEADING_COUNT(count, indexed_address(binary, table, i_) <= address);
-    return below ? indexed_address(binary, table, below - 1) : address;
+    GElf_Ehdr file;
+    symbols_name(&binary->symbols, address, answer->name);
+    if (frame_rule_find(binary->rules, address, &answer->rule)) {
+        if (!*answer->name)
+            answer->address = function_start(&binary->starts, binary->elf, address);
+    } else if (gelf_getehdr(binary->elf, &file) && file.e_entry &&
+               address - file.e_entry < ENTRY_BYTES) {
+        answer->rule.kind = RULE_OUTERMOST;
+    } else {
+        frame_rule_find(debug_rules(binary), address, &answer->rule);
+    }
 }
 
 void binary_look_up(struct binary *binary, uint64_t offset, struct code_answer *answer)
@@ -168,13 +153,8 @@ void binary_look_up(struct binary *binary, uint64_t offset, struct code_answer *
         if (offset - segment->p_offset >= segment->p_filesz)
             continue;
         uint64_t address = answer->address = offset - segment->p_offset + segment->p_vaddr;
-        if (go_table_look_up(&binary->go, address, answer))
-            return;
-        symbols_name(&binary->symbols, address, answer->name);
-        if (frame_rule_find(binary->rules, address, &answer->rule))
-            answer->address = function_start(binary, address);
-        else
-            frame_rule_find(debug_rules(binary), address, &answer->rule);
+        if (!go_table_look_up(&binary->go, address, answer))
+            describe(binary, address, answer);
         return;
     }
 }

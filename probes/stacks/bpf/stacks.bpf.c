@@ -17,6 +17,7 @@ struct sampling_cpu {
     struct stack_sample tick, wait, swept;
 };
 KEYED_MAP(sampling_cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 0, u32, struct sampling_cpu, 1);
+KEYED_MAP(doorbells, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0, u32, u32, 0);
 
 /*
  * The time that a sample taken now would stand for, or 0 for none. What lasts a period is always
@@ -114,15 +115,15 @@ static __always_inline void describe_wait(struct stack_sample *sample, struct ta
 }
 
 /*
- * The memory of the thread that gets the CPU cannot be read until the switch is over. Waking the
- * ring's readers is left to an interrupt, which comes just then, before the thread has moved on.
+ * The memory of the thread that gets the CPU cannot be read until the switch is over. The kernel
+ * leaves waking a perf event's readers to an interrupt, which comes just then, before the thread
+ * has moved on. Each CPU has an event of its own, as a wake-up that is pending swallows a second.
  */
-static __always_inline bool ask_for_interrupt(void)
+static __always_inline bool ask_for_interrupt(void *context)
 {
-    void *nothing = bpf_ringbuf_reserve(&samples, sizeof(u64), 0);
-    if (nothing)
-        bpf_ringbuf_discard(nothing, BPF_RB_FORCE_WAKEUP);
-    return nothing;
+    u32 nothing = 0;
+    return !bpf_perf_event_output(context, &doorbells, BPF_F_CURRENT_CPU, &nothing,
+                                  sizeof(nothing));
 }
 
 /* It was attached after the tracer's own program, so that has charged the wait. */
@@ -158,7 +159,7 @@ int on_arrival(u64 *arguments)
     if (is_new || USUALLY(!weigh_wait(sample, ns)) || has_changed_hands(task))
         return 0;
     describe_wait(sample, task, slot);
-    if (is_whole && ask_for_interrupt())
+    if (is_whole && ask_for_interrupt(arguments))
         cpu->resuming = thread->task;
     else
         count_loss(sample);
