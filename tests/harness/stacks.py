@@ -49,10 +49,10 @@ class Sampling:
         self.svg, self.pprof = (self.folder / name for name in FILES[2:])
 
 
-def listed(cgroup, daemon):
+def listed(cgroup, daemon, **options):
     """Has an empty cgroup listed, and gives it a `subject`: its directory in the mount."""
     name = Path(cgroup.path).name
-    first = cgroup.work("sleep")
+    first = cgroup.work("sleep", **options)
     daemon.wait_listed(name)
     first.end()
     cgroup.subject = daemon.mount / "containers" / name
@@ -81,3 +81,8 @@ def compiled(name, *command, env=None):
     digest = hashlib.sha256(source.read_bytes() + repr(command).encode()).hexdigest()[:12]
     return made_once(f"{source.name}-{digest}", lambda folder: run(
         *command, "-o", folder / source.stem, source, timeout=300, env=env)) / source.stem
+
+
+def dynamic_callers():
+    return compiled("workloads/callers.c", "gcc", "-D_GNU_SOURCE", "-O2", "-fomit-frame-pointer",
+                    "-Wl,--build-id")

@@ -12,7 +12,7 @@ import pytest
 
 from harness import BUILD, NOBODY, Unavailable, need_program, run, wait_until, workload
 from harness.services import App, Client, Postgres, Redis, command_for
-from harness.stacks import Folded, Sampling, compiled, listed
+from harness.stacks import Folded, Sampling, compiled, dynamic_callers, listed
 from harness.unpacked import CACHE
 
 THREAD = r"^callers;_*clone3?;start_thread;run_job;"
@@ -35,11 +35,6 @@ def place(module_bed, daemon, request):
 
 def sample(place, **options):
     return Sampling(place.bed, place.subject, **options)
-
-
-def dynamic_callers():
-    return compiled("workloads/callers.c", "gcc", "-D_GNU_SOURCE", "-O2", "-fomit-frame-pointer",
-                    "-Wl,--build-id")
 
 
 def assert_whole(folded, start):

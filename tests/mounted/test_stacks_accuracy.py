@@ -7,7 +7,7 @@ import pytest
 
 from harness import CPUS, need_program, run, wait_until, workload
 from harness.services import App, Client
-from harness.stacks import Folded, Sampling, listed
+from harness.stacks import Folded, Sampling, dynamic_callers, listed
 
 pytestmark = pytest.mark.alone
 
@@ -21,10 +21,10 @@ def daemon(module_bed):
 
 def test_three_functions_get_their_shares_as_with_perf(bed, module_bed, daemon):
     place = listed(module_bed.cgroups.child("shares"), daemon)
-    process = place.spawn(workload("callers"), "shares").ready()
+    process = place.spawn(dynamic_callers(), "shares").ready()
     data = bed.folder() / "perf.data"
     perf = bed.spawn(need_program("perf"), "record", "--quiet", "--no-buildid", "--no-bpf-event",
-                     "-e", "cpu-clock", "-F", "499", "--call-graph", "dwarf,1024", "-o", data,
+                     "-e", "cpu-clock", "-F", "499", "--call-graph", "dwarf", "-o", data,
                      "-p", process.pid)
     cpu = Sampling(bed, place.subject, 2).cpu
     perf.send_signal(signal.SIGINT)
@@ -83,6 +83,6 @@ def test_the_callers_of_a_contended_mutex_lead_and_an_idle_pool_is_absent(module
     assert blocked.share(waiter, of=r"\[lock\]$") > 0.95
 
     def finding():
-        return daemon.rows("containers/locks/diagnosis", "cause")["lock_contention"]
+        return daemon.rows("containers/locks/diagnosis", "rule")["lock_contention"]
     assert wait_until(finding)["message"].endswith("; stacks/10/blocked.folded shows which code waits")
     place.kill()

@@ -108,8 +108,14 @@ def test_a_program_waits_once_whatever_it_does_with_the_file(bed, daemon, nappin
     assert run("cat", path).stdout != first, "another process is given a new sampling"
 
 
-def test_owners_see_their_own_without_the_kernel(bed, cgroups, daemon, napping):
-    own = listed(owned_child(cgroups, "own", NOBODY), daemon)
+@pytest.fixture
+def own(cgroups):
+    """Made before the daemon, which takes a cgroup's owner when it first sees it."""
+    return owned_child(cgroups, "own", NOBODY)
+
+
+def test_owners_see_their_own_without_the_kernel(bed, own, daemon, napping):
+    listed(own, daemon, user=NOBODY)
     process = own.spawn(workload("callers"), "stuck", user=NOBODY).ready()
     guest = napping.spawn(workload("callers"), "contend", user=NOBODY).ready()
     readers = [start_reader(bed, subject, 1, user=NOBODY)
@@ -118,8 +124,9 @@ def test_owners_see_their_own_without_the_kernel(bed, cgroups, daemon, napping):
             daemon.mount / "node", daemon.mount / "self":
         assert "Permission denied" in start_reader(bed, subject, user=NOBODY).communicate()[1]
     for reader in readers:
-        assert list(Folded(reader.communicate()[0]).items())[0][0].endswith(
-            ";wait_for_ever;pthread_mutex_lock;__lll_lock_wait;[lock]")
+        output, errors = reader.communicate()
+        assert not errors and Folded(output).us(
+            r";wait_for_ever;pthread_mutex_lock;__lll_lock_wait;\[lock\]$") > 950000
 
     await_no_sampling(daemon)
     inside = Sampling(bed, daemon.mount / "self", user=NOBODY, cgroup=napping).blocked

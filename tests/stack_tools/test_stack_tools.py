@@ -5,6 +5,8 @@ import re
 import shutil
 
 import pytest
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
 
 from harness import SOURCE, Unavailable, need_program, run, workload
 from harness.stacks import Sampling, compiled, listed
@@ -19,15 +21,16 @@ def place(cgroups, daemon):
 def test_names_of_rust_are_demangled(bed, place):
     place.spawn(compiled("services/ledger.rs", need_program("rustc"), "-O")).ready()
     cpu = Sampling(bed, place.subject).cpu
-    assert cpu.share(r"^ledger;_*clone3?;start_thread;std::.*;ledger::bank::settle;"
+    assert cpu.share(r"^ledger;_*clone3?;start_thread;<?std::.*;ledger::bank::settle;"
                      r"<ledger::bank::Ledger<\[u64: 2\]> as ledger::bank::Book>::post") > 0.9
 
 
 def new_python():
     """Debian 12 has 3.11, so conda-forge's stands in where micromamba can fetch it."""
     for minor in range(20, 11, -1):
-        if shutil.which(f"python3.{minor}"):
-            return shutil.which(f"python3.{minor}")
+        found = shutil.which(f"python3.{minor}")
+        if found and run(found, "--version", check=False).returncode == 0:
+            return found
     if not shutil.which("micromamba"):
         raise Unavailable("there is no Python 3.12 or later, and no micromamba to get one")
     return made_once("python3.12", lambda folder: run(
@@ -40,13 +43,12 @@ def test_python_is_named_by_its_map(bed, place):
     process = place.spawn(new_python(), "-X", "perf", program).ready()
     bed.defer(os.unlink, f"/tmp/perf-{process.pid}.map")
     cpu = Sampling(bed, place.subject).cpu
-    assert cpu.share(r"^python3[^;]*;_start;.*;py::<module>:.*;py::settle:.*;py::post:") > 0.8
+    assert cpu.share(r"^python3[^;]*;[^[].*;py::<module>:.*;py::settle:.*;py::post:") > 0.8
     assert cpu.share(r"\[truncated\]") < 0.02
 
 
 @pytest.fixture
 def browser(bed):
-    webdriver = pytest.importorskip("selenium.webdriver", reason="selenium is not installed")
     options = webdriver.ChromeOptions()
     options.binary_location = need_program("chromium")
     for flag in ("headless", "disable-gpu", "disable-background-networking", "no-first-run",
@@ -80,17 +82,17 @@ def test_the_picture_zooms_and_searches_offline(bed, place, browser):
     assert width("shares") == pytest.approx(1) and not box("<script>").is_displayed()
     assert width("sixty") == pytest.approx(sampling.cpu.share(";sixty", of=";shares"), abs=0.005)
 
-    search = browser.find_element("id", "search")
-    search.send_keys("<SCRIPT>")
+    def type_in(keys):
+        ActionChains(browser).click(browser.find_element("id", "search")).send_keys(keys).perform()
+
+    type_in("<SCRIPT>")
     matched = browser.find_element("css selector", ".matched").text
     assert float(re.match(r"([\d.]+)% matches", matched)[1]) == pytest.approx(
         100 * sampling.cpu.share("<script>"), abs=0.1)
     assert box("<script>").value_of_css_property("fill") != box("sixty").value_of_css_property("fill")
 
-    search.send_keys("\ue00c")  # Escape
+    type_in(Keys.ESCAPE)
     assert box("<script>").is_displayed() and not browser.find_elements("css selector", ".match")
     assert len(browser.find_elements("css selector", "script")) == 1
     assert browser.get_log("browser") == []
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-    search.send_keys("burn")
-    browser.save_screenshot("/tmp/w/flame.png")

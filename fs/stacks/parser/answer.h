@@ -1,6 +1,8 @@
 /* What one file says of one address. A parser that has been taken over may say anything. */
 #pragma once
 
+#include <sys/param.h>
+
 #include "profilefs/probes/capture_types.h"
 #include "profilefs/stacks/call_tree.h"
 
@@ -34,10 +36,20 @@ struct frame_rule {
 };
 
 struct code_answer {
+    uint64_t before, after; /* it holds for so many bytes on either side too */
     struct frame_rule rule;
     uint64_t address; /* in the file's own numbering: of the function if that is known; or 0 */
     char name[FRAME_TEXT_SIZE];
 };
+
+/* Holds an answer for `address` to what lies from `start` to just before `end`. */
+static inline void narrow_answer(struct code_answer *answer, uint64_t address, uint64_t start,
+                                 uint64_t end)
+{
+    bool is_within = start <= address && address < end;
+    answer->before = is_within ? MIN(answer->before, address - start) : 0;
+    answer->after = is_within ? MIN(answer->after, end - 1 - address) : 0;
+}
 
 /* The rule for a function that has put `size` bytes on the stack, and saved nothing of note. */
 static inline struct frame_rule rule_for_frame_of(int32_t size)

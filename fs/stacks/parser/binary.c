@@ -132,17 +132,21 @@ static Dwarf_CFI *debug_rules(struct binary *binary)
 
 static void describe(struct binary *binary, uint64_t address, struct code_answer *answer)
 {
-    GElf_Ehdr file;
-    symbols_name(&binary->symbols, address, answer->name);
-    if (frame_rule_find(binary->rules, address, &answer->rule)) {
+    symbols_name(&binary->symbols, address, answer);
+    if (frame_rule_find(binary->rules, address, answer)) {
         if (!*answer->name)
             answer->address = function_start(&binary->starts, binary->elf, address);
-    } else if (gelf_getehdr(binary->elf, &file) && file.e_entry &&
-               address - file.e_entry < ENTRY_BYTES) {
-        answer->rule.kind = RULE_OUTERMOST;
+        if (*answer->name || answer->address != address)
+            return;
     } else {
-        frame_rule_find(debug_rules(binary), address, &answer->rule);
+        GElf_Ehdr file;
+        if (gelf_getehdr(binary->elf, &file) && file.e_entry &&
+            address - file.e_entry < ENTRY_BYTES)
+            answer->rule.kind = RULE_OUTERMOST;
+        else if (frame_rule_find(debug_rules(binary), address, answer) && *answer->name)
+            return;
     }
+    answer->before = answer->after = 0;
 }
 
 void binary_look_up(struct binary *binary, uint64_t offset, struct code_answer *answer)
@@ -153,6 +157,8 @@ void binary_look_up(struct binary *binary, uint64_t offset, struct code_answer *
         if (offset - segment->p_offset >= segment->p_filesz)
             continue;
         uint64_t address = answer->address = offset - segment->p_offset + segment->p_vaddr;
+        answer->before = answer->after = UINT64_MAX;
+        narrow_answer(answer, offset, segment->p_offset, segment->p_offset + segment->p_filesz);
         if (!go_table_look_up(&binary->go, address, answer))
             describe(binary, address, answer);
         return;

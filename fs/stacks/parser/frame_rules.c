@@ -111,8 +111,10 @@ static struct recipe reduce(const Dwarf_Op *operations, size_t count, uint64_t a
     return fits && top->base != NO_BASE ? recipe : unknown;
 }
 
-bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct frame_rule *rule)
+bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct code_answer *answer)
 {
+    struct frame_rule *rule = &answer->rule;
+    Dwarf_Addr start, end;
     CLEANUP(free_pointer) Dwarf_Frame *frame = NULL;
     Dwarf_Op own[3], *operations;
     size_t count;
@@ -120,9 +122,12 @@ bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct frame_rule
     if (dwarf_cfi_addrframe(information, address, &frame) != 0 ||
         dwarf_frame_cfa(frame, &operations, &count) != 0)
         return false;
-    int link = dwarf_frame_info(frame, NULL, NULL, &is_signal);
+    int link = dwarf_frame_info(frame, &start, &end, &is_signal);
     if (link < 0 || link >= REGISTERS)
         return false;
+    if (count > 1) /* an expression may depend on the address */
+        end = start;
+    narrow_answer(answer, address, start, end);
     *rule = (struct frame_rule){.kind = is_signal ? RULE_INTERRUPTED : RULE_CALLED,
                                 .frame = reduce(operations, count, address, false)};
     rule->registers[REGISTER_SP] = (struct recipe){RECIPE_SUM, BASE_FRAME, 0, 0};

@@ -5,5 +5,5 @@
 
 #include "fs/stacks/parser/answer.h"
 
-/* False if `information`, which may be NULL, has no rule for the address that can be followed. */
-bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct frame_rule *rule);
+/* Sets the rule, and narrows the answer. False if `information`, which may be NULL, has none. */
+bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct code_answer *answer);

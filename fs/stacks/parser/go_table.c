@@ -67,16 +67,20 @@ void go_table_read(struct go_table *table, const void *bytes, size_t size, uint6
                                head.magic == MAGIC_1_18 ? FLAGS_OFFSET_1_18 : FLAGS_OFFSET_1_20};
 }
 
-/* The size of the frame at `address`, or -1 if the function has ended before it. */
-static int64_t frame_size(const struct go_table *table, uint32_t steps, uint64_t at,
-                          uint64_t address)
+/*
+ * The size of the frame at `address`, or -1 if the function has ended before it. `to` begins as the
+ * function's start, and ends with `from` as the bounds of the code that has this size.
+ */
+static int64_t frame_size(const struct go_table *table, uint32_t steps, uint64_t address,
+                          uint64_t *from, uint64_t *to)
 {
     int64_t size = -1;
     uint64_t offset = table->values + steps;
     for (uint32_t change; steps && (change = next_number(table, &offset));) {
         size += change & 1 ? -(int64_t)(change / 2) - 1 : change / 2;
-        at += (uint64_t)next_number(table, &offset) * table->quantum;
-        if (address < at)
+        *from = *to;
+        *to += (uint64_t)next_number(table, &offset) * table->quantum;
+        if (address < *to)
             return size;
     }
     return -1;
@@ -92,13 +96,16 @@ bool go_table_look_up(const struct go_table *table, uint64_t address, struct cod
     uint64_t start = table->text + word_at(table, entry);
     uint64_t record = table->functions + word_at(table, entry + 4);
     uint64_t name = table->names + word_at(table, record + NAME_OFFSET);
-    int64_t size = frame_size(table, word_at(table, record + FRAME_SIZES_OFFSET), start, address);
+    uint64_t from = start, to = start;
+    int64_t size =
+        frame_size(table, word_at(table, record + FRAME_SIZES_OFFSET), address, &from, &to);
     if (size < 0 || size > FRAME_BYTES_MAX || name >= table->size)
         return false;
 
     text_copy(answer->name, MIN(sizeof(answer->name), table->size - name),
               (const char *)table->bytes + name);
     answer->address = start;
+    narrow_answer(answer, address, from, to);
     answer->rule = rule_for_frame_of((int32_t)size);
     if (word_at(table, record + table->flags_offset) & (FLAG_OUTERMOST | FLAG_SWITCHES_STACKS))
         answer->rule.kind = RULE_OUTERMOST;

@@ -113,7 +113,8 @@ void perf_map_look_up(struct perf_map *map, uint64_t address, struct code_answer
     if (!found)
         return;
     TEXT_COPY(answer->name, (*found)->name);
-    answer->address = (*found)->start;
+    answer->before = address - (*found)->start;
+    answer->after = (*found)->end - 1 - address;
 #ifdef __x86_64__
     /* Python's code for a function only calls the interpreter, and keeps no frame pointer. */
     if (strncmp(answer->name, "py::", strlen("py::")) == 0)

@@ -66,17 +66,23 @@ void symbols_free(struct symbols *symbols)
     LIST_FREE(&symbols->sorted);
 }
 
-void symbols_name(const struct symbols *symbols, uint64_t address,
-                  char name[static FRAME_TEXT_SIZE])
+void symbols_name(const struct symbols *symbols, uint64_t address, struct code_answer *answer)
 {
     const struct symbol *symbol = LIST_FLOOR(&symbols->sorted, address, address);
-    if (!symbol || address - symbol->address >= symbol->size)
+    size_t next = symbol ? (size_t)(symbol - symbols->sorted.items) + 1 : 0;
+    uint64_t end = symbol ? symbol->address + symbol->size : 0;
+    narrow_answer(answer, address, 0,
+                  next < symbols->sorted.count ? symbols->sorted.items[next].address : UINT64_MAX);
+    if (!symbol || address >= end) {
+        narrow_answer(answer, address, end, UINT64_MAX);
         return;
+    }
+    narrow_answer(answer, address, symbol->address, end);
     char mangled[MANGLED_MAX];
     TEXT_COPY(mangled, symbol->name);
     mangled[strcspn(mangled + 1, "@") + 1] = '\0'; /* its version */
     CLEANUP(free_pointer) char *plain = cplus_demangle(mangled, DMGL_AUTO);
-    text_copy(name, FRAME_TEXT_SIZE, plain ?: mangled);
+    TEXT_COPY(answer->name, plain ?: mangled);
 }
 
 Elf_Scn *section_named(Elf *elf, const char *name)

@@ -3,7 +3,7 @@
 
 #include <libelf.h>
 
-#include "profilefs/stacks/call_tree.h"
+#include "fs/stacks/parser/answer.h"
 
 struct symbols {
     LIST_OF(struct symbol {
@@ -18,9 +18,8 @@ struct symbols {
 void symbols_read(struct symbols *symbols, Elf *const *files);
 void symbols_free(struct symbols *symbols);
 
-/* Sets `name`, demangled, only if the address lies within a function. */
-void symbols_name(const struct symbols *symbols, uint64_t address,
-                  char name[static FRAME_TEXT_SIZE]);
+/* Sets the name, demangled, only if the address lies within a function, and narrows the answer. */
+void symbols_name(const struct symbols *symbols, uint64_t address, struct code_answer *answer);
 
 /* NULL unless the file has it, with content. */
 Elf_Scn *section_named(Elf *elf, const char *name);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <search.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
@@ -21,6 +22,14 @@
 #define KEPT_BYTES_MAX ((size_t)64 << 20)
 #define MEMORY_OF_ALL_BYTES (384ULL << 20)
 #define WEIGHING_NS (100 * NS_PER_MS)
+
+/* Only as much of the name as is used is allocated. */
+struct kept_answer {
+    struct stretch {
+        uint64_t first, last;
+    } stretch;
+    struct code_answer answer;
+};
 
 static const struct code_answer no_answer;
 
@@ -105,23 +114,45 @@ static int start_parser(struct parsers *parsers, struct code_file *file)
     return result;
 }
 
-static size_t size_of(const struct code_answer *answer)
+/* Those that overlap are equal. */
+static int compare_stretches(const void *left, const void *right)
 {
-    return offsetof(struct code_answer, name) + strlen(answer->name) + 1;
+    const struct stretch *a = left, *b = right;
+    return a->last < b->first ? -1 : a->first > b->last;
 }
 
+static const struct code_answer *recall(const struct code_file *file, uint64_t address)
+{
+    struct kept_answer **found =
+        tfind(&(struct stretch){address, address}, &file->answers, compare_stretches);
+    return found ? &(*found)->answer : NULL;
+}
+
+/* One that overlaps an earlier answer is kept for its own address alone. */
 static int keep(struct parsers *parsers, struct code_file *file, const struct code_answer *answer)
 {
-    if (!file->kept.capacity && LIST_APPEND(&parsers->answered, file) < 0)
+    if (!file->has_answered && LIST_APPEND(&parsers->answered, file) < 0)
         return -ENOMEM;
-    void *copy = malloc(size_of(answer));
-    if (!copy || LIST_APPEND(&file->kept, copy) < 0) {
-        free(copy);
+    file->has_answered = true;
+    uint64_t address = file->question;
+    struct stretch stretch = {address - MIN(answer->before, address),
+                              address + MIN(answer->after, UINT64_MAX - address)};
+    if (tfind(&stretch, &file->answers, compare_stretches))
+        stretch = (struct stretch){address, address};
+
+    size_t size = offsetof(struct kept_answer, answer.name) + strlen(answer->name) + 1;
+    void *kept = malloc(size);
+    if (!kept)
+        return -ENOMEM;
+    memcpy(kept, &(struct kept_answer){stretch, *answer}, size);
+    void **place = tsearch(kept, &file->answers, compare_stretches);
+    if (!place || *place != kept) {
+        free(kept);
         return -ENOMEM;
     }
-    memcpy(copy, answer, size_of(answer));
-    parsers->kept_bytes += size_of(answer);
-    return index_set(&file->answers, file->question, file->kept.count);
+    file->kept_bytes += size;
+    parsers->kept_bytes += size;
+    return 0;
 }
 
 static void collect(struct parsers *parsers, struct code_file *file)
@@ -159,26 +190,22 @@ const struct code_answer *parsers_ask(struct parsers *parsers, struct code_file 
 {
     if (!file || file->fd < 0)
         return &no_answer;
-    uint64_t place = index_get(&file->answers, address);
-    if (!place && !file->parser && file->root->failures >= FAILURES_PER_ROOT)
+    const struct code_answer *answer = recall(file, address);
+    if (answer)
+        return answer;
+    if (!file->parser && file->root->failures >= FAILURES_PER_ROOT)
         file->has_failed = true;
-    if (!place && !file->has_failed && !file->asked_ns && (file->parser || make_room(parsers))) {
+    if (!file->has_failed && !file->asked_ns && (file->parser || make_room(parsers)))
         ask(parsers, file, address);
-        place = index_get(&file->answers, address);
-    }
-    if (place)
-        return file->kept.items[place - 1];
-    return file->has_failed ? &no_answer : NULL;
+    return recall(file, address) ?: file->has_failed ? &no_answer : NULL;
 }
 
 void parsers_forget(struct parsers *parsers, struct code_file *file, bool is_replaced)
 {
-    LIST_EACH(answer, &file->kept) {
-        parsers->kept_bytes -= size_of(*answer);
-        free(*answer);
-    }
-    file->kept.count = 0;
-    index_free(&file->answers);
+    tdestroy(file->answers, free);
+    file->answers = NULL;
+    parsers->kept_bytes -= file->kept_bytes;
+    file->kept_bytes = 0;
     if (is_replaced)
         stop_parser(parsers, file);
 }

@@ -18,10 +18,9 @@ struct code_file {
     struct code_root *root;
     struct parser_job job;
 
-    struct index answers; /* by address */
-    LIST_OF(struct code_answer *) kept;
-    bool has_failed;
-    size_t parked_bytes;
+    void *answers; /* a tree, by the addresses that each holds for */
+    bool has_answered, has_failed;
+    size_t kept_bytes, parked_bytes;
 
     pid_t parser; /* or 0 */
     int socket;

@@ -9,7 +9,7 @@
 #include "fs/stacks/sampler/slices.h"
 #include "profilefs/base/subprocess.h"
 
-#define ROUND_MS 25
+#define ROUND_MS 40
 #define HURRIED_ROUND_MS 1 /* while a slice waits for parsers */
 
 struct sampler {

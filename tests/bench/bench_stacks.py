@@ -1,0 +1,109 @@
+"""What sampling stacks costs a workload, beside perf record --call-graph dwarf."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from statistics import median
+
+from harness import CPUS, need_program, schedstat, wait_until
+from harness.services import Redis
+from harness.stacks import Folded, helpers_of, listed
+
+ROUNDS = int(os.environ.get("STACK_ROUNDS", 21))
+SECONDS = 0.6
+SETTLING_SECONDS = 0.3
+
+# Prints how many steps it has done, for each line of its input.
+COMPUTE = """if True:
+    import json, signal
+    steps = 0
+    signal.signal(signal.SIGUSR1, lambda *_: print(steps, flush=True))
+    print("ready", flush=True)
+    while True:
+        json.loads(json.dumps([{"key": number} for number in range(20)]))
+        steps += 1"""
+
+
+@contextlib.contextmanager
+def sampled(place, daemon, costs):
+    with open(place.subject / "stacks/until-read/cpu.folded") as source:
+        time.sleep(SETTLING_SECONDS)
+        helpers = helpers_of(daemon) + helpers_of(daemon, "profilefs-parser")
+        began, before = time.monotonic(), schedstat(*helpers).run_ns
+        yield
+        costs.append((schedstat(*helpers).run_ns - before) / 1e7 / (time.monotonic() - began))
+        with contextlib.redirect_stdout(None):
+            assert Folded(source.read()).share(r"\[(truncated|lost)\]") < 0.05
+    wait_until(lambda: not helpers_of(daemon))
+
+
+@contextlib.contextmanager
+def recorded(place):
+    """At the same rate, and with no blocked stacks. Its unwinding comes later, and is not counted."""
+    data = place.bed.folder() / "perf.data"
+    perf = place.bed.spawn(need_program("perf"), "record", "--quiet", "--no-buildid", "-F", "251",
+                           "--no-bpf-event", "-e", "cpu-clock", "--call-graph", "dwarf", "-o", data,
+                           "-p", ",".join(map(str, place.pids())))
+    wait_until(data.exists)
+    time.sleep(SETTLING_SECONDS)
+    yield
+    perf.send_signal(signal.SIGINT)
+    perf.wait()
+    data.unlink()
+
+
+def compare(report, what, place, daemon, count):
+    """Each is set against the mean of the plain rounds on either side of it."""
+    def rate(way):
+        with way:
+            began, before = time.monotonic(), count()
+            time.sleep(SECONDS)
+            return (count() - before) / (time.monotonic() - began)
+
+    costs, ours, perfs = [], [], []
+    plain = [rate(contextlib.nullcontext())]
+    for _ in range(ROUNDS):
+        for losses, way in (ours, sampled(place, daemon, costs)), (perfs, recorded(place)):
+            loaded = rate(way)
+            plain.append(rate(contextlib.nullcontext()))
+            losses.append(100 * (1 - 2 * loaded / (plain[-2] + plain[-1])))
+    report.figure(f"{what}, {median(plain):,.0f} a second: lost", median(ours), "%", at_most=2)
+    report.figure("  the same to perf record --call-graph dwarf", median(perfs), "%")
+    ours.sort()
+    report.figure("  the middle half of our rounds spans", ours[-ROUNDS // 4] - ours[ROUNDS // 4], "%")
+    report.figure("  the sampler and its parsers use", median(costs), "% of a CPU")
+    place.kill()
+
+
+def computing(bed, report, daemon):
+    place = listed(bed.cgroups.child("python"), daemon)
+    workers = [place.spawn(sys.executable, "-c", COMPUTE, cpus=cpu).ready() for cpu in CPUS]
+
+    def steps():
+        for worker in workers:
+            worker.send_signal(signal.SIGUSR1)
+        return sum(int(worker.read_line()) for worker in workers)
+    compare(report, "Python on every CPU", place, daemon, steps)
+
+
+def serving(bed, report, daemon):
+    place = listed(bed.cgroups.child("redis"), daemon)
+    redis = Redis(place, cpus=CPUS[0])
+    client = bed.spawn(need_program("redis-benchmark"), "-p", redis.port, "-t", "get", "-n", 10 ** 9,
+                       stdout=subprocess.DEVNULL, cpus=CPUS[-1])
+    with socket.create_connection((redis.host, redis.port)) as connection:
+        def commands():
+            connection.sendall(b"info stats\r\n")
+            return int(connection.recv(65536).split(b"total_commands_processed:")[1].split()[0])
+        compare(report, "Redis at full load", place, daemon, commands)
+    client.end()
+
+
+def measure(bed, report):
+    daemon = bed.daemon(window=None)
+    computing(bed, report, daemon)
+    serving(bed, report, daemon)
