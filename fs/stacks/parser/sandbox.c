@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/capability.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -80,8 +81,8 @@ int sandbox_enter(void)
         ALLOW(sendto),
         ALLOW(pread64),
         ALLOW(fstat),
-        ALLOW(newfstatat),
-        ALLOW(mmap),
+        ALLOW(newfstatat), /* the C library's fstat */
+
         ALLOW(munmap),
         ALLOW(mremap),
         ALLOW(madvise),
@@ -90,6 +91,12 @@ int sandbox_enter(void)
         ALLOW(exit_group),
         ALLOW(openat2),
         ALLOW(prctl),
+        /* Shared memory and stacks would escape the limit. */
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 0, 4),
+        LOAD(args[3]),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, MAP_SHARED | MAP_GROWSDOWN, 0, 1),
+        REFUSE,
+        PASS,
         /* libelf asks whether a descriptor is open. */
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fcntl, 0, 3),
         LOAD(args[1]),
