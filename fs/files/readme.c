@@ -11,10 +11,11 @@ static const char tree[] =
     "\n"
     "containers/NAME/  tasks/PID/  nodes/HOST/  a profile each; node is this machine\n"
     "self/             the reader's container   exited/NAME/   a finished run\n"
-    "jobs/ID/ cluster/ merged over all nodes    requests/ID/   a traced request\n";
+    "jobs/ID/ cluster/ merged over all nodes    requests/ID/   a traced request\n"
+    ".../stacks/10/    10 s of cpu.folded blocked.folded flamegraph.svg profile.pb.gz\n";
 
 static const char footer[] =
-    "\n100% is one CPU. What cannot be measured: a value fails with ENODATA, a key is\n"
+    "100% is one CPU. What cannot be measured: a value fails with ENODATA, a key is\n"
     "left out, a cell is -. Start with: cat top; watch cat containers/NAME/summary\n";
 
 /*

@@ -13,7 +13,11 @@
 
 #include "profilefs/probes/capture.h"
 
-#define RING_BYTES ((size_t)1 << 18)
+/* The rings count as locked memory, of which a process may usually have 8 MB. */
+#define RING_BYTES_MAX ((size_t)1 << 19)
+#define RING_BYTES_MIN ((size_t)1 << 14)
+#define ALL_RINGS_BYTES ((size_t)4 << 20)
+
 #define RECORD_MAX (PATH_MAX + 256)
 #define DELETED " (deleted)"
 
@@ -42,6 +46,10 @@ union record {
 int code_events_open(struct code_events **opened)
 {
     struct code_events *events = *opened = calloc(1, sizeof(*events));
+    size_t bytes = RING_BYTES_MAX;
+    while (bytes > MAX(RING_BYTES_MIN, (size_t)getpagesize()) &&
+           bytes * (size_t)sysconf(_SC_NPROCESSORS_ONLN) > ALL_RINGS_BYTES)
+        bytes /= 2;
     for (int cpu = 0; events && cpu < libbpf_num_possible_cpus(); cpu++) {
         struct perf_event_attr attributes = {
             .config = PERF_COUNT_SW_DUMMY,
@@ -60,8 +68,8 @@ int code_events_open(struct code_events **opened)
             continue;
         if (fd < 0)
             return fd;
-        void *ring = mmap(NULL, (size_t)getpagesize() + RING_BYTES, PROT_READ | PROT_WRITE,
-                          MAP_SHARED, fd, 0);
+        void *ring =
+            mmap(NULL, (size_t)getpagesize() + bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
         if (ring == MAP_FAILED || LIST_APPEND(&events->rings, ring) < 0)
             return -errno;
     }
@@ -113,8 +121,8 @@ static void add_record(code_event_list *list, const union record *record, uint64
 static void copy_out(const struct perf_event_mmap_page *ring, uint64_t at, void *bytes, size_t size)
 {
     const char *data = (const char *)ring + ring->data_offset;
-    size_t first = MIN(size, RING_BYTES - at % RING_BYTES);
-    memcpy(bytes, data + at % RING_BYTES, first);
+    size_t first = MIN(size, ring->data_size - at % ring->data_size);
+    memcpy(bytes, data + at % ring->data_size, first);
     memcpy((char *)bytes + first, data, size - first);
 }
 
@@ -122,7 +130,7 @@ static void copy_out(const struct perf_event_mmap_page *ring, uint64_t at, void 
 static void read_ring(struct perf_event_mmap_page *ring, code_event_list *list)
 {
     uint64_t head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE), time_ns = 0;
-    bool was_full = head - ring->data_tail > RING_BYTES - RECORD_MAX;
+    bool was_full = head - ring->data_tail > ring->data_size - RECORD_MAX;
     union record record;
     for (uint64_t at = ring->data_tail; at < head; at += record.header.size) {
         copy_out(ring, at, &record.header, sizeof(record.header));

@@ -2,16 +2,18 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
-from harness import CPUS, need_program, schedstat, wait_until
+from harness import CPUS, need_program, schedstat, wait_until, workload
 from harness.services import Redis
-from harness.stacks import Folded, helpers_of, listed
+from harness.stacks import Folded, dynamic_callers, helpers_of, listed
 
 ROUNDS = int(os.environ.get("STACK_ROUNDS", 21))
 SECONDS = 0.6
@@ -103,7 +105,43 @@ def serving(bed, report, daemon):
     client.end()
 
 
+def peak_mb(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def crowded(bed, report, daemon, processes):
+    """Each has five threads that are held up, so every stack is copied at the end."""
+    place = listed(bed.cgroups.child(f"crowd{processes}"), daemon)
+    script = f'for i in $(seq {processes}); do "$0" stuck stuck stuck stuck stuck & done; wait'
+    shell = place.spawn("sh", "-c", script, dynamic_callers())
+    for _ in range(processes):
+        shell.ready()
+    began = time.monotonic()
+    with open(place.subject / "stacks/2/blocked.folded") as source, contextlib.redirect_stdout(None):
+        extra = time.monotonic() - began - 2
+        stuck_us = Folded(source.read()).us(";run_job;wait_for_ever;")
+    report.figure(f"{5 * processes:,} stuck threads: a read takes longer by", extra, "s")
+    report.figure("  their time is off by", abs(stuck_us / processes / 1e5 - 100), "%", at_most=10)
+    place.kill()
+
+
+def sprawling(bed, report, daemon):
+    place = listed(bed.cgroups.child("sprawl"), daemon)
+    place.spawn(workload("callers"), *["sprawl"] * len(CPUS)).ready()
+    with open(place.subject / "stacks/until-read/cpu.folded") as source:
+        began_us = place.cpu_usage_us()
+        wait_until(lambda: place.cpu_usage_us() > began_us + 10e6, timeout=30)
+        place.kill()
+        report.figure("ever new stacks, 400 deep: the sampler's peak", peak_mb(*helpers_of(daemon)), "MB")
+        with contextlib.redirect_stdout(None):
+            sampled_us = Folded(source.read()).us()
+    report.figure("  their time is off by", abs(100 * sampled_us / (place.cpu_usage_us() - began_us) - 100), "%", at_most=10)
+
+
 def measure(bed, report):
     daemon = bed.daemon(window=None)
     computing(bed, report, daemon)
     serving(bed, report, daemon)
+    for processes in 200, 2000:
+        crowded(bed, report, daemon, processes)
+    sprawling(bed, report, daemon)

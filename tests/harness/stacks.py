@@ -49,10 +49,10 @@ class Sampling:
         self.svg, self.pprof = (self.folder / name for name in FILES[2:])
 
 
-def listed(cgroup, daemon, **options):
+def listed(cgroup, daemon):
     """Has an empty cgroup listed, and gives it a `subject`: its directory in the mount."""
     name = Path(cgroup.path).name
-    first = cgroup.work("sleep", **options)
+    first = cgroup.work("sleep")
     daemon.wait_listed(name)
     first.end()
     cgroup.subject = daemon.mount / "containers" / name

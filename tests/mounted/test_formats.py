@@ -91,7 +91,7 @@ def test_profile_json_is_the_other_files(daemon, cgroups):
     profile = json.loads(daemon.read("containers/a/profile.json"))
 
     left_out = {"history", "events", "summary", "report.html", "profile.json", "perf_stat"}
-    assert set(profile) == set(daemon.list("containers/a")) - left_out - {"tasks"}
+    assert set(profile) == set(daemon.list("containers/a")) - left_out - {"tasks", "stacks"}
     assert {key: value for key, value in profile["info"].items() if value is not None} \
         == daemon.keyed("containers/a/info")
     assert profile["memory_stat"]["limit_bytes"] == 64 << 20

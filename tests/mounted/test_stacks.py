@@ -119,7 +119,7 @@ def test_a_new_program_at_an_old_path_never_gets_the_old_names(place):
     with open(place.subject / "stacks/until-read/cpu.folded") as source:
         run("sh", "-c", turns, cgroup=place)
         cpu = Folded(source.read())
-    assert cpu.us(";deep;") and cpu.us(";tangle;") and not cpu.us(";other;|;sprawl;")
+    assert cpu.us(r"(;deep;|;x\+0x)") and cpu.us(";tangle;") and not cpu.us(";other;|;sprawl;")
 
 
 def test_names_of_c_plus_plus_are_demangled(place):

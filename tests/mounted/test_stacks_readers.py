@@ -108,18 +108,14 @@ def test_a_program_waits_once_whatever_it_does_with_the_file(bed, daemon, nappin
     assert run("cat", path).stdout != first, "another process is given a new sampling"
 
 
-@pytest.fixture
-def own(cgroups):
-    """Made before the daemon, which takes a cgroup's owner when it first sees it."""
-    return owned_child(cgroups, "own", NOBODY)
-
-
-def test_owners_see_their_own_without_the_kernel(bed, own, daemon, napping):
-    listed(own, daemon, user=NOBODY)
+def test_owners_see_their_own_without_the_kernel(bed, cgroups, daemon, napping):
+    own = owned_child(cgroups, "home", NOBODY).child("own")
     process = own.spawn(workload("callers"), "stuck", user=NOBODY).ready()
+    daemon.wait_listed("home-own")
     guest = napping.spawn(workload("callers"), "contend", user=NOBODY).ready()
     readers = [start_reader(bed, subject, 1, user=NOBODY)
-               for subject in (own.subject, daemon.mount / f"tasks/{process.pid}")]
+               for subject in (daemon.mount / "containers/home-own",
+                               daemon.mount / f"tasks/{process.pid}")]
     for subject in napping.subject, daemon.mount / f"tasks/{napping.process.pid}", \
             daemon.mount / "node", daemon.mount / "self":
         assert "Permission denied" in start_reader(bed, subject, user=NOBODY).communicate()[1]

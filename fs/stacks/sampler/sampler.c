@@ -17,6 +17,8 @@ struct sampler {
     struct slices slices;
 };
 
+typedef LIST_OF(struct stack_sample) sample_list;
+
 struct stack_copy {
     pid_t thread;
     uint64_t start, size;
@@ -25,7 +27,8 @@ struct stack_copy {
 
 static void on_sample(const struct stack_sample *sample, const void *stack, void *context)
 {
-    slices_add(context, sample, stack);
+    struct slices *slices = context;
+    slices_add(slices, slices->open, sample, stack);
 }
 
 /* Like the programs, it leaves zeroes for what cannot be read. */
@@ -54,36 +57,57 @@ static bool has_time(const struct stack_sample *sample)
     return false;
 }
 
-/* The copy counts only if the thread has not run while it was made. */
-static void add_open_wait(struct sampler *sampler, const struct stack_sample *sample)
+static void keep_up(struct sampler *sampler)
 {
-    struct stack_copy copy = {(pid_t)sample->tid, sample->stack_start, sample->stack_size, NULL};
-    if (has_time(sample) && copy.size &&
-        run_for_process((pid_t)sample->pid, copy_stack, discard_stack, &copy, sizeof(copy)) < 0)
-        copy.bytes = NULL;
-    CLEANUP(free_pointer) char *stack = copy.bytes;
-    bool is_true = !copy.size || (stack && capture_has_stood_still(sampler->capture, sample));
-
-    capture_take(sampler->capture); /* the earlier samples come first */
-    if (has_time(sample))
-        slices_add(&sampler->slices, sample, is_true ? stack ?: "" : NULL);
-    else if (sample->user_side != USER_NONE)
-        processes_find(&sampler->slices.processes, sample); /* while it lives */
+    struct slices *slices = &sampler->slices;
+    uint64_t now_ns = boot_ns();
+    parsers_begin_round(&slices->parsers);
+    capture_take(sampler->capture);
+    processes_advance(&slices->processes, now_ns);
+    slices_resume(slices);
 }
 
-static int sweep(struct sampler *sampler)
+/* The copy counts only if the thread has not run since the sweep. */
+static void add_open_wait(struct sampler *sampler, struct slice *slice,
+                          const struct stack_sample *sample)
 {
-    CLEANUP(close_fd) int waits = capture_sweep(sampler->capture);
-    if (waits < 0)
-        return waits;
-    struct stack_sample sample;
-    for (ssize_t size; (size = read(waits, &sample, sizeof(sample)));) {
-        if (size == sizeof(sample))
-            add_open_wait(sampler, &sample);
-        else if (size > 0 || errno != EAGAIN)
-            return -EIO;
+    struct stack_copy copy = {(pid_t)sample->tid, sample->stack_start, sample->stack_size, NULL};
+    if (run_for_process((pid_t)sample->pid, copy_stack, discard_stack, &copy, sizeof(copy)) < 0)
+        copy.bytes = NULL;
+    CLEANUP(free_pointer) char *stack = copy.bytes;
+    slices_add(&sampler->slices, slice, sample,
+               capture_has_stood_still(sampler->capture, sample) ? stack : NULL);
+}
+
+/* With no slice, it only gets to know their processes, which may soon end. */
+static void add_open_waits(struct sampler *sampler, struct slice *slice, const sample_list *waits)
+{
+    uint64_t taken_ns = boot_ns();
+    LIST_EACH(sample, waits) {
+        if (slice && has_time(sample))
+            add_open_wait(sampler, slice, sample);
+        else if (sample->user_side != USER_NONE)
+            processes_find(&sampler->slices.processes, sample);
+        if (boot_ns() - taken_ns > ROUND_MS * NS_PER_MS) {
+            keep_up(sampler);
+            taken_ns = boot_ns();
+        }
     }
-    return 0;
+}
+
+static int sweep(struct sampler *sampler, sample_list *waits, struct error *error)
+{
+    CLEANUP(close_fd) int source = capture_sweep(sampler->capture);
+    int result = source < 0 ? source : 0;
+    struct stack_sample sample;
+    for (ssize_t size; result == 0 && (size = read(source, &sample, sizeof(sample)));) {
+        if (size == sizeof(sample))
+            result = LIST_APPEND(waits, sample);
+        else if (size > 0 || errno != EAGAIN)
+            result = -EIO;
+    }
+    return result < 0 ? error_set(error, result, "cannot list the threads: %s", strerror(-result))
+                      : 0;
 }
 
 static void answer(int result, const struct error *error, const struct buffer *tree)
@@ -93,18 +117,24 @@ static void answer(int result, const struct error *error, const struct buffer *t
     subprocess_send(STDOUT_FILENO, tree->data, tree->length);
 }
 
-static int cut(struct sampler *sampler, struct error *error)
+/* The stacks of the waits in progress are copied afterwards, so that the cut is sharp. */
+static int cut(struct sampler *sampler, bool is_first, struct error *error)
 {
-    int result = sweep(sampler);
+    CLEANUP(list_free) sample_list waits = {0};
+    struct slice *ending = sampler->slices.open;
+    capture_take(sampler->capture);
+    int result = sweep(sampler, &waits, error);
     if (result < 0)
-        return error_set(error, result, "cannot list the threads: %s", strerror(-result));
+        return result;
+    uint64_t now_ns = boot_ns();
     capture_take(sampler->capture);
     struct capture_losses losses = {0};
     capture_take_losses(sampler->capture, &losses);
-    slices_add_losses(&sampler->slices, &losses);
-    if (slices_cut(&sampler->slices, boot_ns()) < 0)
+    slice_add_losses(ending, &losses);
+    if (slices_cut(&sampler->slices, now_ns) < 0)
         return error_set(error, -ENOMEM, "%s", strerror(ENOMEM));
     answer(0, error, &(struct buffer){0});
+    add_open_waits(sampler, is_first ? NULL : ending, &waits);
     return 0;
 }
 
@@ -123,21 +153,20 @@ static int start(struct sampler *sampler, struct error *error)
     kernel_symbols_read(&sampler->slices.kernel);
     if (slices_cut(&sampler->slices, boot_ns()) < 0)
         return error_set(error, -ENOMEM, "%s", strerror(ENOMEM));
-    sweep(sampler); /* the first finds the processes, which takes too long for a sharp cut */
-    return cut(sampler, error);
+
+    CLEANUP(list_free) sample_list threads = {0};
+    if ((result = sweep(sampler, &threads, error)) < 0)
+        return result;
+    add_open_waits(sampler, NULL, &threads);
+    return cut(sampler, true, error);
 }
 
 static int run_round(struct sampler *sampler, struct error *error)
 {
-    struct slices *slices = &sampler->slices;
-    uint64_t now_ns = boot_ns();
-    parsers_begin_round(&slices->parsers);
-    capture_take(sampler->capture);
-    processes_advance(&slices->processes, now_ns);
-    slices_resume(slices);
+    keep_up(sampler);
     for (;;) {
         CLEANUP(buffer_free) struct buffer tree = {0};
-        if (!slices_take(slices, &tree))
+        if (!slices_take(&sampler->slices, &tree))
             return 0;
         if (tree.failed)
             return error_set(error, -ENOMEM, "%s", strerror(ENOMEM));
@@ -158,7 +187,7 @@ int sampler_run(void)
             char request;
             if (read(STDIN_FILENO, &request, 1) != 1)
                 break;
-            result = cut(&sampler, &error);
+            result = cut(&sampler, false, &error);
         }
         result = result ?: run_round(&sampler, &error);
     }

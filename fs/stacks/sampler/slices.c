@@ -182,43 +182,44 @@ static void count_parked(struct slices *slices, const struct parked_sample *park
     parked->slice->parked += (size_t)sign;
 }
 
-static void add_loss(struct slices *slices, const struct stack_sample *sample)
+static void add_loss(struct slice *slice, const struct stack_sample *sample)
 {
     struct capture_losses loss = {.samples = 1};
     memcpy(loss.state_ns, sample->state_ns, sizeof(loss.state_ns));
-    slices_add_losses(slices, &loss);
+    slice_add_losses(slice, &loss);
 }
 
-void slices_add(struct slices *slices, const struct stack_sample *sample, const void *stack)
+void slices_add(struct slices *slices, struct slice *slice, const struct stack_sample *sample,
+                const void *stack)
 {
     struct situation situation = {.sample = sample, .stack = stack};
     struct process *process = NULL;
     if (sample->user_side != USER_NONE) {
         if (!stack || !(process = processes_find(&slices->processes, sample))) {
-            add_loss(slices, sample);
+            add_loss(slice, sample);
             return;
         }
         situation.layout = process->layout;
         situation.perf_map = process_perf_map(&slices->processes, process);
     }
-    struct code_file *awaited = try_sample(slices, slices->open, &situation);
+    struct code_file *awaited = try_sample(slices, slice, &situation);
     if (!awaited || !process)
         return;
     struct parked_sample *parked = malloc(sizeof(*parked) + sample->stack_size);
     if (!parked || LIST_APPEND(&slices->parked, parked) < 0) {
         free(parked);
-        add_loss(slices, sample);
+        add_loss(slice, sample);
         return;
     }
-    *parked = (struct parked_sample){slices->open, layout_share(process->layout),
-                                     situation.perf_map, awaited, *sample};
+    *parked = (struct parked_sample){slice, layout_share(process->layout), situation.perf_map,
+                                     awaited, *sample};
     memcpy(parked->stack, stack, sample->stack_size);
     count_parked(slices, parked, 1);
 }
 
-void slices_add_losses(struct slices *slices, const struct capture_losses *losses)
+void slice_add_losses(struct slice *slice, const struct capture_losses *losses)
 {
-    struct call_tree *tree = &slices->open->tree;
+    struct call_tree *tree = &slice->tree;
     const struct frame lost = {FRAME_NOTE, LOST_FRAME};
     u64 running_ns[STATE_COUNT] = {losses->state_ns[STATE_RUNNING]}, blocked_ns[STATE_COUNT];
     memcpy(blocked_ns, losses->state_ns, sizeof(blocked_ns));
@@ -260,10 +261,8 @@ int slices_cut(struct slices *slices, uint64_t now_ns)
         return -ENOMEM;
     }
     next->tree.start_ns = now_ns;
-    if (slices->open) {
+    if (slices->open)
         slices->open->tree.end_ns = now_ns;
-        slices->open->due_ns = now_ns + FINISHING_NS;
-    }
     *(slices->open ? &slices->open->next : &slices->oldest) = next;
     slices->open = next;
     return 0;
@@ -304,6 +303,8 @@ static struct frame with_late_name(const struct call_tree *tree, uint32_t node, 
 bool slices_take(struct slices *slices, struct buffer *out)
 {
     struct slice *slice = slices->oldest;
+    if (slice != slices->open && !slice->due_ns)
+        slice->due_ns = boot_ns() + FINISHING_NS;
     if (slice == slices->open || slice->parked || !find_late_names(slices, slice))
         return false;
     CLEANUP(call_tree_free) struct call_tree named;

@@ -9,7 +9,7 @@
 
 struct slice {
     struct call_tree tree;
-    uint64_t due_ns; /* from when it waits for no parser; 0 until it is cut */
+    uint64_t due_ns; /* from when it waits for no parser; 0 until it is next to be taken */
     size_t parked;
     LIST_OF(char *) late_names; /* by frame, as far as they have been looked for */
     struct slice *next;
@@ -27,8 +27,10 @@ struct slices {
 /* Ends the open slice, if there is one, and begins the next. */
 int slices_cut(struct slices *slices, uint64_t now_ns);
 
-void slices_add(struct slices *slices, const struct stack_sample *sample, const void *stack);
-void slices_add_losses(struct slices *slices, const struct capture_losses *losses);
+/* To the open slice, or to one that has not been taken. With no `stack`, the sample is lost. */
+void slices_add(struct slices *slices, struct slice *slice, const struct stack_sample *sample,
+                const void *stack);
+void slice_add_losses(struct slice *slice, const struct capture_losses *losses);
 
 /* Goes on with the samples that were put off. */
 void slices_resume(struct slices *slices);

@@ -23,7 +23,8 @@ KEYED_MAP(doorbells, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0, u32, u32, 0);
  * The time that a sample taken now would stand for, or 0 for none. What lasts a period is always
  * taken. Shorter times add up to one, at steps that vary so that no rhythm is favoured.
  */
-static __always_inline u64 earn_sample(struct sampling_cpu *cpu, enum sample_kind kind, u64 ns)
+static __always_inline u64 earn_sample(struct sampling_cpu *cpu, enum sample_kind kind, u64 ns,
+                                       bool is_paced)
 {
     struct sampling_control *shared = slot_in(&sampling, 0);
     u64 period_ns = shared ? shared->period_ns[kind] : 0;
@@ -35,7 +36,7 @@ static __always_inline u64 earn_sample(struct sampling_cpu *cpu, enum sample_kin
             return 0;
         cpu->credit[kind] -= WHOLE * 3 / 4 + bpf_get_prandom_u32() % (WHOLE / 2);
     }
-    ADD(shared->earned[kind], 1);
+    ADD(shared->earned[kind], is_paced);
     return MAX(ns, period_ns);
 }
 
@@ -51,7 +52,7 @@ int on_tick(void *context)
     bool is_member = slot && thread ? follow(slot, thread) != NULL : is_in_scope(number_of(task));
     struct stack_sample *sample = &cpu->tick;
     if (!is_member || has_changed_hands(task) ||
-        !(sample->state_ns[STATE_RUNNING] = earn_sample(cpu, SAMPLE_CPU, TICK_NS)))
+        !(sample->state_ns[STATE_RUNNING] = earn_sample(cpu, SAMPLE_CPU, TICK_NS, true)))
         return 0;
     describe(sample, task);
     sample->kernel_frames =
@@ -90,10 +91,10 @@ static __always_inline u64 take_times(struct stack_sample *sample, struct follow
 }
 
 /* Whether the times are to be sampled. If so, they are raised to stand for those that were not. */
-__noinline u32 weigh_wait(struct stack_sample *sample, u64 ns)
+__noinline u32 weigh_wait(struct stack_sample *sample, u64 ns, bool is_paced)
 {
     struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
-    u64 weight_ns = sample && cpu && ns ? earn_sample(cpu, SAMPLE_WAIT, ns) : 0;
+    u64 weight_ns = sample && cpu && ns ? earn_sample(cpu, SAMPLE_WAIT, ns, is_paced) : 0;
     if (weight_ns > ns) {
         for (int state = 0; state < STATE_COUNT; state++)
             sample->state_ns[state] = sample->state_ns[state] * WHOLE / ns * weight_ns / WHOLE;
@@ -156,7 +157,7 @@ int on_arrival(u64 *arguments)
     own->has_start = true;
     FRESH(own->lock) = 0;
 
-    if (is_new || USUALLY(!weigh_wait(sample, ns)) || has_changed_hands(task))
+    if (is_new || USUALLY(!weigh_wait(sample, ns, true)) || has_changed_hands(task))
         return 0;
     describe_wait(sample, task, slot);
     if (is_whole && ask_for_interrupt(arguments))
@@ -278,7 +279,7 @@ int sweep(struct bpf_iter__task *context)
 
     if (is_new)
         __builtin_memset(sample->state_ns, 0, sizeof(sample->state_ns));
-    else if (!weigh_wait(sample, ns))
+    else if (!weigh_wait(sample, ns, false))
         return 0;
     if (has_changed_hands(task))
         return 0;
