@@ -60,6 +60,7 @@ struct capture {
     struct ring_buffer *ring;
     sample_visitor *visit;
     void *context;
+    uint64_t until_ns; /* or a sampler that cannot keep up would never do anything else */
     LIST_OF(int) clocks;
     uint64_t paced_ns[SAMPLE_KINDS];
 };
@@ -159,7 +160,7 @@ static int read_sample(void *context, void *data, size_t size)
     const struct capture *capture = context;
     const struct stack_sample *sample = data;
     capture->visit(sample, sample + 1, capture->context);
-    return 0;
+    return sample->time_ns > capture->until_ns ? -EAGAIN : 0;
 }
 
 static int share_memory(struct capture *capture, const struct capture_scope *scope)
@@ -241,6 +242,7 @@ void capture_take(struct capture *capture)
 {
     for (enum sample_kind kind = 0; kind < SAMPLE_KINDS; kind++)
         pace(capture, kind, boot_ns());
+    capture->until_ns = boot_ns();
     ring_buffer__consume(capture->ring);
 }
 
