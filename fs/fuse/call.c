@@ -33,7 +33,8 @@ static void interrupt(struct filesystem *fs)
 {
     uint64_t id = ((const struct fuse_interrupt_in *)(current.header + 1))->unique & ~RESENT;
     pid_t thread;
-    stacks_interrupt(fs, id);
+    if (fs->stacks.interrupt)
+        fs->stacks.interrupt(fs, id);
     if (pool_find_waiting(&fs->pool, id, &thread, &current.payer) && procfs_is_killed(thread))
         pool_cancel(&fs->pool, id);
 }

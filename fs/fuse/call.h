@@ -10,7 +10,6 @@
 #include "fs/fuse/budgets.h"
 #include "fs/fuse/offers.h"
 #include "fs/fuse/refusals.h"
-#include "fs/fuse/stacks.h"
 
 enum call_class {
     CALL_QUICK,
@@ -72,6 +71,15 @@ struct pollers {
         tenant_id payer;
     }) list;
     struct index places; /* by handle: in the list, from 1 */
+};
+
+/* See stacks.h. */
+struct stack_calls {
+    pthread_mutex_t lock; /* after the pool's, and before the recordings' */
+    struct stack_call *list;
+    uint64_t interrupted[64]; /* requests whose interrupt may have overtaken them */
+    size_t interrupts;
+    void (*interrupt)(struct filesystem *fs, uint64_t id);
 };
 
 /* libfuse's userdata. */

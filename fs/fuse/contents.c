@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fs/fuse/operations.h"
+#include "fs/fuse/stacks.h"
 #include "fs/fuse/view.h"
 
 /*

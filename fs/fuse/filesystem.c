@@ -7,6 +7,7 @@
 #include "fs/fuse/operations.h"
 #include "fs/fuse/pollers.h"
 #include "fs/fuse/release.h"
+#include "fs/fuse/stacks.h"
 
 #define PROTOCOL_MINOR 31
 

@@ -5,6 +5,7 @@
 
 #include "fs/fuse/operations.h"
 #include "fs/fuse/pollers.h"
+#include "fs/fuse/stacks.h"
 #include "profilefs/fuse/release.h"
 
 static void release(struct call *call)

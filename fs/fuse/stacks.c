@@ -263,7 +263,7 @@ static void note_interrupt(struct stack_calls *calls, uint64_t id)
 }
 
 /* The pool may cancel a call of its own, and then says nothing of it. */
-void stacks_interrupt(struct filesystem *fs, uint64_t id)
+static void interrupt(struct filesystem *fs, uint64_t id)
 {
     note_interrupt(&fs->stacks, id);
     move_on(fs);
@@ -276,6 +276,7 @@ void stacks_interrupt(struct filesystem *fs, uint64_t id)
 
 void stacks_start(struct filesystem *fs)
 {
+    fs->stacks.interrupt = interrupt;
     recordings_listen(fs->model, move_on, fs);
 }
 

@@ -5,18 +5,7 @@
  */
 #pragma once
 
-#include "profilefs/base/support.h"
-
-struct call;
-struct filesystem;
-
-/* All zeroes at first. */
-struct stack_calls {
-    pthread_mutex_t lock; /* after the pool's, and before the recordings' */
-    struct stack_call *list;
-    uint64_t interrupted[64]; /* requests whose interrupt may have overtaken them */
-    size_t interrupts;
-};
+#include "fs/fuse/call.h"
 
 /* Between these two, the pool must run. */
 void stacks_start(struct filesystem *fs);
@@ -29,5 +18,3 @@ void stacks_stop(struct filesystem *fs);
 void stacks_open(struct call *call);
 void stacks_read(struct call *call);
 void stacks_release(struct call *call);
-
-void stacks_interrupt(struct filesystem *fs, uint64_t id);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "fs/stacks/launch.h"
-#include "profilefs/stacks/recordings.h"
+#include "profilefs/model/model.h"
+#include "profilefs/stacks/call_tree.h"
+#include "profilefs/stacks/recording_types.h"
 
 #define NO_CUT UINT64_MAX
 

@@ -45,7 +45,7 @@ def sampled(place, daemon, costs):
 
 @contextlib.contextmanager
 def recorded(place):
-    """At the same rate, and with no blocked stacks. Its unwinding comes later, and is not counted."""
+    """At the same rate, with no blocked stacks. Its unwinding comes later, and is not counted."""
     data = place.bed.folder() / "perf.data"
     perf = place.bed.spawn(need_program("perf"), "record", "--quiet", "--no-buildid", "-F", "251",
                            "--no-bpf-event", "-e", "cpu-clock", "--call-graph", "dwarf", "-o", data,
@@ -76,7 +76,7 @@ def compare(report, what, place, daemon, count):
     report.figure(f"{what}, {median(plain):,.0f} a second: lost", median(ours), "%", at_most=2)
     report.figure("  the same to perf record --call-graph dwarf", median(perfs), "%")
     ours.sort()
-    report.figure("  the middle half of our rounds spans", ours[-ROUNDS // 4] - ours[ROUNDS // 4], "%")
+    report.figure("  half of our rounds lie within", ours[-ROUNDS // 4] - ours[ROUNDS // 4], "%")
     report.figure("  the sampler and its parsers use", median(costs), "% of a CPU")
     place.kill()
 
@@ -95,8 +95,8 @@ def computing(bed, report, daemon):
 def serving(bed, report, daemon):
     place = listed(bed.cgroups.child("redis"), daemon)
     redis = Redis(place, cpus=CPUS[0])
-    client = bed.spawn(need_program("redis-benchmark"), "-p", redis.port, "-t", "get", "-n", 10 ** 9,
-                       stdout=subprocess.DEVNULL, cpus=CPUS[-1])
+    client = bed.spawn(need_program("redis-benchmark"), "-p", redis.port, "-t", "get", "-l",
+                       "-n", 10 ** 9, stdout=subprocess.DEVNULL, cpus=CPUS[-1])
     with socket.create_connection((redis.host, redis.port)) as connection:
         def commands():
             connection.sendall(b"info stats\r\n")
@@ -117,7 +117,8 @@ def crowded(bed, report, daemon, processes):
     for _ in range(processes):
         shell.ready()
     began = time.monotonic()
-    with open(place.subject / "stacks/2/blocked.folded") as source, contextlib.redirect_stdout(None):
+    path = place.subject / "stacks/2/blocked.folded"
+    with open(path) as source, contextlib.redirect_stdout(None):
         extra = time.monotonic() - began - 2
         stuck_us = Folded(source.read()).us(";run_job;wait_for_ever;")
     report.figure(f"{5 * processes:,} stuck threads: a read takes longer by", extra, "s")
@@ -132,10 +133,12 @@ def sprawling(bed, report, daemon):
         began_us = place.cpu_usage_us()
         wait_until(lambda: place.cpu_usage_us() > began_us + 10e6, timeout=30)
         place.kill()
-        report.figure("ever new stacks, 400 deep: the sampler's peak", peak_mb(*helpers_of(daemon)), "MB")
+        sampler, = helpers_of(daemon)
+        report.figure("ever new stacks, 400 deep: the sampler's peak", peak_mb(sampler), "MB")
         with contextlib.redirect_stdout(None):
             sampled_us = Folded(source.read()).us()
-    report.figure("  their time is off by", abs(100 * sampled_us / (place.cpu_usage_us() - began_us) - 100), "%", at_most=10)
+    used_us = place.cpu_usage_us() - began_us
+    report.figure("  their time is off by", abs(100 * sampled_us / used_us - 100), "%", at_most=10)
 
 
 def measure(bed, report):

@@ -50,7 +50,7 @@ def test_binds_survive_restarts_and_deaths_until_a_real_stop(unit, podman):
     assert keyed("node/latency_stat")["source"] == "bpf"
     assert keyed("containers/profilefs.service/perf_stat")["task_clock_ms"] >= 0
     assert "/" in (MOUNT / "node/storage_info").read_text().split()
-    assert ";__libc_start_main;" in (MOUNT / f"tasks/{os.getpid()}/stacks/1/blocked.folded").read_text()
+    assert ";__libc_start_main;" in (MOUNT / "tasks/self/stacks/1/blocked.folded").read_text()
     readers = SteadyReaders.in_container(podman, MOUNT)
     stored = unit_property("NFileDescriptorStore")
 

@@ -84,5 +84,6 @@ def test_the_callers_of_a_contended_mutex_lead_and_an_idle_pool_is_absent(module
 
     def finding():
         return daemon.rows("containers/locks/diagnosis", "rule")["lock_contention"]
-    assert wait_until(finding)["message"].endswith("; stacks/10/blocked.folded shows which code waits")
+    message = wait_until(finding)["message"]
+    assert message.endswith("; stacks/10/blocked.folded shows which code waits")
     place.kill()

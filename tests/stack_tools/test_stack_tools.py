@@ -89,7 +89,7 @@ def test_the_picture_zooms_and_searches_offline(bed, place, browser):
     matched = browser.find_element("css selector", ".matched").text
     assert float(re.match(r"([\d.]+)% matches", matched)[1]) == pytest.approx(
         100 * sampling.cpu.share("<script>"), abs=0.1)
-    assert box("<script>").value_of_css_property("fill") != box("sixty").value_of_css_property("fill")
+    assert len(browser.find_elements("css selector", ".graph .match")) == 2
 
     type_in(Keys.ESCAPE)
     assert box("<script>").is_displayed() and not browser.find_elements("css selector", ".match")

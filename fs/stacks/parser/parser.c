@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "fs/stacks/parser/binary.h"
+#include "fs/stacks/parser/job.h"
 #include "fs/stacks/parser/perf_map.h"
 #include "fs/stacks/parser/sandbox.h"
 

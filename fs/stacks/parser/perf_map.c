@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fs/stacks/parser/parser.h"
+#include "fs/stacks/parser/job.h"
 
 #define PIECE_BYTES 65536 /* and so the longest line */
 #define CLOCK_SLACK_SECONDS 0.05

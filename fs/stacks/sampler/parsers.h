@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fs/stacks/parser/parser.h"
+#include "fs/stacks/parser/job.h"
 
 /* The root directory of some processes. */
 struct code_root {

@@ -6,9 +6,7 @@
 
 #include "profilefs/model/module.h"
 #include "profilefs/stacks/call_tree.h"
-
-#define RECORDING_SECONDS_MAX 300
-#define UNTIL_READ 0 /* in place of the seconds: until recording_end */
+#include "profilefs/stacks/recording_types.h"
 
 extern const struct module stacks_module;
 
@@ -31,13 +29,7 @@ int recording_begin(struct model *model, const struct recording_request *request
 void recording_end(struct recording *recording);
 void recording_leave(struct recording *recording);
 
-enum recording_stage {
-    RECORDING_STARTING,
-    RECORDING_RUNNING,
-    RECORDING_FINISHED,
-};
-
-/* Or -errno, once it has failed. */
+/* A recording_stage, or -errno once it has failed. */
 int recording_stage(struct recording *recording);
 
 /* Once it has finished, and until it is left. */
