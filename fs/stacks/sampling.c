@@ -75,6 +75,7 @@ static void drop_unwanted(struct sampling *sampling, uint64_t now_ns)
             recording->stage = -ECANCELED;
         if (!is_forced && now_ns < recording->asked_ns + SHORTEST_LIFE_NS)
             continue;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a list with this in it has a head */
         DL_DELETE(sampling->recordings, recording);
         call_tree_free(&recording->tree);
         LIST_FREE(&recording->readers);

@@ -26,7 +26,11 @@
 #include <unistd.h>
 
 /* The compiler must neither merge these nor turn their calls into jumps. */
-#define NAMED __attribute__((noinline, used, visibility("default"))) __attribute__((noipa))
+#ifdef __clang__
+#define NAMED __attribute__((noinline))
+#else
+#define NAMED __attribute__((noipa))
+#endif
 #define STAY() __asm__ volatile("" ::: "memory")
 #define SPIN(rounds)                                                                               \
     for (long round = 0; round < (rounds); round++)                                                \

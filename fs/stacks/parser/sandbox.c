@@ -36,7 +36,7 @@ static int install(struct sock_filter *filter, size_t length)
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0 ? -errno : 0;
 }
 
-static int limit(int resource, rlim_t most)
+static int limit(unsigned resource, rlim_t most)
 {
     struct rlimit old;
     if (getrlimit(resource, &old) == 0 && old.rlim_max < most)

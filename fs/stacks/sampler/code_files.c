@@ -101,8 +101,7 @@ struct code_root *code_files_root(struct code_files *files, pid_t thread)
     uint64_t key = hash_bytes(identity, sizeof(identity));
     struct code_root *root = find(&files->roots, key);
     if (!root && has_room(files) && (root = calloc(1, sizeof(*root)))) {
-        root->fd = fd;
-        fd = -1;
+        root->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
         files->descriptors++;
         index_set(&files->roots, key, (uintptr_t)root);
     }

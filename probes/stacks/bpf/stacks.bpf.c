@@ -31,10 +31,10 @@ static __always_inline u64 earn_sample(struct sampling_cpu *cpu, enum sample_kin
     if (!period_ns)
         return 0;
     if (ns < period_ns) {
-        cpu->credit[kind] += (ns * WHOLE + bpf_get_prandom_u32() % period_ns) / period_ns;
+        cpu->credit[kind] += (s64)((ns * WHOLE + bpf_get_prandom_u32() % period_ns) / period_ns);
         if (USUALLY(cpu->credit[kind] < (s64)WHOLE / 2))
             return 0;
-        cpu->credit[kind] -= WHOLE * 3 / 4 + bpf_get_prandom_u32() % (WHOLE / 2);
+        cpu->credit[kind] -= (s64)(WHOLE * 3 / 4 + bpf_get_prandom_u32() % (WHOLE / 2));
     }
     ADD(shared->earned[kind], is_paced);
     return MAX(ns, period_ns);
