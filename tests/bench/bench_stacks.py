@@ -19,7 +19,7 @@ ROUNDS = int(os.environ.get("STACK_ROUNDS", 21))
 SECONDS = 0.6
 SETTLING_SECONDS = 0.3
 
-# Prints how many steps it has done, for each line of its input.
+# Each prints how many steps it has done, on SIGUSR1.
 COMPUTE = """if True:
     import json, signal
     steps = 0
@@ -28,6 +28,18 @@ COMPUTE = """if True:
     while True:
         json.loads(json.dumps([{"key": number} for number in range(20)]))
         steps += 1"""
+
+# Its steps are the microseconds in which nothing interrupted it. That leaves out the speed of the
+# CPU, which varies by far more than is to be measured, but also what sampling does to its caches.
+WATCH_CLOCK = """if True:
+    import signal, time
+    steps, last = 0, time.monotonic_ns()
+    signal.signal(signal.SIGUSR1, lambda *_: print(steps // 1000, flush=True))
+    print("ready", flush=True)
+    while True:
+        now = time.monotonic_ns()
+        steps += now - last if now - last < 1500 else 0
+        last = now"""
 
 
 @contextlib.contextmanager
@@ -81,15 +93,15 @@ def compare(report, what, place, daemon, count):
     place.kill()
 
 
-def computing(bed, report, daemon):
+def computing(bed, report, daemon, what, script):
     place = listed(bed.cgroups.child("python"), daemon)
-    workers = [place.spawn(sys.executable, "-c", COMPUTE, cpus=cpu).ready() for cpu in CPUS]
+    workers = [place.spawn(sys.executable, "-c", script, cpus=cpu).ready() for cpu in CPUS]
 
     def steps():
         for worker in workers:
             worker.send_signal(signal.SIGUSR1)
         return sum(int(worker.read_line()) for worker in workers)
-    compare(report, "Python on every CPU", place, daemon, steps)
+    compare(report, what, place, daemon, steps)
 
 
 def serving(bed, report, daemon):
@@ -143,7 +155,8 @@ def sprawling(bed, report, daemon):
 
 def measure(bed, report):
     daemon = bed.daemon(window=None)
-    computing(bed, report, daemon)
+    computing(bed, report, daemon, "Python on every CPU", COMPUTE)
+    computing(bed, report, daemon, "its undisturbed us", WATCH_CLOCK)
     serving(bed, report, daemon)
     for processes in 200, 2000:
         crowded(bed, report, daemon, processes)

@@ -60,7 +60,7 @@ def test_the_sums_are_those_of_cpu_stat_and_blocked(module_bed, daemon):
         before = totals()
         wait_until(lambda: totals()["cpu"] > before["cpu"] + 2e6, interval=0.2)
         after = totals()
-        cpu, blocked = Folded(cpu.read()), Folded(blocked.read())
+        blocked, cpu = map(Folded, (blocked.read(), cpu.read()))
     place.kill()
     server.cgroup.kill()
     rises = {state: after[state] - before[state] for state in after}

@@ -14,7 +14,9 @@ PLAIN_MAP(samples, BPF_MAP_TYPE_RINGBUF, 0, SAMPLE_RING_BYTES);
 
 static __always_inline u16 read_registers(struct stack_sample *sample, const struct pt_regs *regs)
 {
-    u64 values[REGISTERS] = {regs->ax, regs->dx, regs->cx, regs->bx, regs->si, regs->di, regs->bp, regs->sp, regs->r8, regs->r9, regs->r10, regs->r11, regs->r12, regs->r13, regs->r14, regs->r15, regs->ip};
+    u64 values[REGISTERS] = {regs->ax,  regs->dx,  regs->cx,  regs->bx,  regs->si,  regs->di,
+                             regs->bp,  regs->sp,  regs->r8,  regs->r9,  regs->r10, regs->r11,
+                             regs->r12, regs->r13, regs->r14, regs->r15, regs->ip};
     __builtin_memcpy(sample->registers, values, sizeof(values));
     return (u16)regs->cs == USER_CODE_64 ? USER_NATIVE : USER_FOREIGN;
 }

@@ -12,8 +12,8 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 struct sampling_cpu {
-    s64 credit[SAMPLE_KINDS];
-    u64 resuming; /* the task that `wait` is of, until its stack has been copied */
+    s64 credit[STATE_COUNT]; /* apart, so that the sum of each state comes out right */
+    u64 resuming;            /* the task that `wait` is of, until its stack has been copied */
     struct stack_sample tick, wait, swept;
 };
 KEYED_MAP(sampling_cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 0, u32, struct sampling_cpu, 1);
@@ -23,18 +23,23 @@ KEYED_MAP(doorbells, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0, u32, u32, 0);
  * The time that a sample taken now would stand for, or 0 for none. What lasts a period is always
  * taken. Shorter times add up to one, at steps that vary so that no rhythm is favoured.
  */
-static __always_inline u64 earn_sample(struct sampling_cpu *cpu, enum sample_kind kind, u64 ns,
-                                       bool is_paced)
+static __always_inline u64 earn_sample(struct sampling_cpu *cpu, u64 state, u64 ns, bool is_paced)
 {
+    OPAQUE(state);
+    if (state >= STATE_COUNT)
+        return 0;
+    u64 kind = state == STATE_RUNNING ? SAMPLE_CPU : SAMPLE_WAIT;
+    OPAQUE(kind);
+    kind %= SAMPLE_KINDS;
     struct sampling_control *shared = slot_in(&sampling, 0);
     u64 period_ns = shared ? shared->period_ns[kind] : 0;
     if (!period_ns)
         return 0;
     if (ns < period_ns) {
-        cpu->credit[kind] += (s64)((ns * WHOLE + bpf_get_prandom_u32() % period_ns) / period_ns);
-        if (USUALLY(cpu->credit[kind] < (s64)WHOLE / 2))
+        cpu->credit[state] += (s64)((ns * WHOLE + bpf_get_prandom_u32() % period_ns) / period_ns);
+        if (USUALLY(cpu->credit[state] < (s64)WHOLE / 2))
             return 0;
-        cpu->credit[kind] -= (s64)(WHOLE * 3 / 4 + bpf_get_prandom_u32() % (WHOLE / 2));
+        cpu->credit[state] -= (s64)(WHOLE * 3 / 4 + bpf_get_prandom_u32() % (WHOLE / 2));
     }
     ADD(shared->earned[kind], is_paced);
     return MAX(ns, period_ns);
@@ -52,7 +57,7 @@ int on_tick(void *context)
     bool is_member = slot && thread ? follow(slot, thread) != NULL : is_in_scope(number_of(task));
     struct stack_sample *sample = &cpu->tick;
     if (!is_member || has_changed_hands(task) ||
-        !(sample->state_ns[STATE_RUNNING] = earn_sample(cpu, SAMPLE_CPU, TICK_NS, true)))
+        !(sample->state_ns[STATE_RUNNING] = earn_sample(cpu, STATE_RUNNING, TICK_NS, true)))
         return 0;
     describe(sample, task);
     sample->kernel_frames =
@@ -90,11 +95,19 @@ static __always_inline u64 take_times(struct stack_sample *sample, struct follow
     return blocked_ns;
 }
 
+__noinline u32 main_state(const struct stack_sample *sample)
+{
+    u64 most = 0;
+    for (u32 state = STATE_RUNNING + 1; sample && state < STATE_COUNT; state++)
+        most = MAX(most, MARK(sample->state_ns[state], state));
+    return MARK_STATE(most);
+}
+
 /* Whether the times are to be sampled. If so, they are raised to stand for those that were not. */
 __noinline u32 weigh_wait(struct stack_sample *sample, u64 ns, bool is_paced)
 {
     struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
-    u64 weight_ns = sample && cpu && ns ? earn_sample(cpu, SAMPLE_WAIT, ns, is_paced) : 0;
+    u64 weight_ns = sample && cpu && ns ? earn_sample(cpu, main_state(sample), ns, is_paced) : 0;
     if (weight_ns > ns) {
         for (int state = 0; state < STATE_COUNT; state++)
             sample->state_ns[state] = sample->state_ns[state] * WHOLE / ns * weight_ns / WHOLE;
