@@ -22,7 +22,7 @@ static const struct pace {
     double per_second;
 } paces[SAMPLE_KINDS] = {
     [SAMPLE_CPU] = {TICK_NS, 1000},
-    [SAMPLE_WAIT] = {NS_PER_MS, 200},
+    [SAMPLE_WAIT] = {NS_PER_MS, 100},
 };
 
 /* All that the tracer's headers declare, or empty ones would be made. */

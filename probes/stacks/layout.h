@@ -4,7 +4,7 @@
 #include "profilefs/probes/capture_types.h"
 
 #define SAMPLE_RING_BYTES (1 << 24)
-#define TICK_NS 3984063ULL /* 251 a second, which is in step with no usual timer */
+#define TICK_NS 6711409ULL /* 149 a second, which is in step with no usual timer */
 
 enum sample_kind {
     SAMPLE_CPU,

@@ -59,7 +59,7 @@ def sampled(place, daemon, costs):
 def recorded(place):
     """At the same rate, with no blocked stacks. Its unwinding comes later, and is not counted."""
     data = place.bed.folder() / "perf.data"
-    perf = place.bed.spawn(need_program("perf"), "record", "--quiet", "--no-buildid", "-F", "251",
+    perf = place.bed.spawn(need_program("perf"), "record", "--quiet", "--no-buildid", "-F", "149",
                            "--no-bpf-event", "-e", "cpu-clock", "--call-graph", "dwarf", "-o", data,
                            "-p", ",".join(map(str, place.pids())))
     wait_until(data.exists)

@@ -115,7 +115,8 @@ def test_a_new_program_at_an_old_path_never_gets_the_old_names(place):
     run("objcopy", "--redefine-sym=deep=other", "--redefine-sym=sprawl=tangle", workload("callers"),
         folder / "second")
     turns = (f"for i in 1 2 3 4 5; do cp {workload('callers')} {folder}/x; {folder}/x deep for=60; "
-             f"cp {folder}/second {folder}/x; {folder}/x signal sprawl for=60; done")
+             f"cp {folder}/second {folder}/x; {folder}/x signal sprawl for=60; done; "
+             f"{folder}/x sprawl for=400")
     with open(place.subject / "stacks/until-read/cpu.folded") as source:
         run("sh", "-c", turns, cgroup=place)
         cpu = Folded(source.read())
@@ -246,7 +247,7 @@ def test_a_container_profiles_itself_and_learns_nothing_else(module_bed, daemon)
 def test_profilefs_run_samples_a_whole_command(daemon, place):
     folder = place.bed.folder()
     names = ["cpu.folded", "blocked.folded", "run.svg", "run.pb.gz"]
-    script = f"sleep 0.3; for i in 1 2 3 4 5; do {dynamic_callers()} signal for=30; done; exit 3"
+    script = f"sleep 0.3; for i in 1 2 3 4 5; do {dynamic_callers()} signal for=80; done; exit 3"
     command = [BUILD / "profilefs-run", "--mount", daemon.mount]
     done = run(*command, *(f"--stacks={name}" for name in names), "sh", "-c", script,
                cgroup=place, cwd=folder, check=False)

@@ -26,7 +26,7 @@ def test_three_functions_get_their_shares_as_with_perf(bed, module_bed, daemon):
     perf = bed.spawn(need_program("perf"), "record", "--quiet", "--no-buildid", "--no-bpf-event",
                      "-e", "cpu-clock", "-F", "499", "--call-graph", "dwarf", "-o", data,
                      "-p", process.pid)
-    cpu = Sampling(bed, place.subject, 2).cpu
+    cpu = Sampling(bed, place.subject, 3).cpu
     perf.send_signal(signal.SIGINT)
     perf.wait()
     place.kill()

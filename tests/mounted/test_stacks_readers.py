@@ -130,6 +130,12 @@ def test_owners_see_their_own_without_the_kernel(bed, cgroups, daemon, napping):
     guest.end()
 
 
+def test_a_stuck_thread_appears_among_many_short_waits(bed, napping):
+    """They make the period longer than the sampling."""
+    napping.spawn(workload("callers"), *["doze"] * 300).ready()
+    assert Sampling(bed, napping.subject).blocked.us(";wait_for_ever;") > 950000
+
+
 def test_the_node_has_what_is_in_containers_and_what_is_not(bed, daemon, napping):
     other = bed.spawn(workload("callers"), "signal").ready()
     sampling = Sampling(bed, daemon.mount / "node")

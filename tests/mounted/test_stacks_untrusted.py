@@ -126,7 +126,7 @@ def test_a_parser_has_nothing_and_one_that_hangs_holds_up_no_other(bed, cgroups,
 
         os.kill(parser, signal.SIGSTOP)
         for each in program, workload("callers"):
-            run(each, "signal", "for=200", cgroup=place)
+            run(each, "signal", "for=400", cgroup=place)
         cpu = Folded(source.read())
     assert cpu.us("^callers;.*;raise_signal;.*;on_signal;burn") and cpu.us(r"^slow;.*slow\+0x")
     wait_until(lambda: not Path(f"/proc/{parser}").exists(), "the parser to be ended")
@@ -140,10 +140,10 @@ def test_samples_that_are_lost_are_counted(cgroups, daemon):
         began_us = place.cpu_usage_us()
         sampler, = helpers_of(daemon)
         os.kill(sampler, signal.SIGSTOP)
-        wait_until(lambda: place.cpu_usage_us() > began_us + 900000, "its ring to overflow")
+        wait_until(lambda: place.cpu_usage_us() > began_us + 1400000, "its ring to overflow")
         os.kill(sampler, signal.SIGCONT)
         place.kill()
         cpu = Folded(source.read())
         lost = int(re.search(r"samples, (\d+) lost", picture.read())[1])
-    assert cpu.us(r"^\[lost\]$") > 200000 and lost >= cpu.us(r"^\[lost\]$") / 4000
+    assert cpu.us(r"^\[lost\]$") > 200000 and lost >= cpu.us(r"^\[lost\]$") / 6800
     assert cpu.us() == pytest.approx(place.cpu_usage_us() - began_us, rel=0.25)

@@ -7,6 +7,7 @@
  *   pool       four threads that wait for work which never comes
  *   stuck      a thread that waits for a mutex which is never unlocked
  *   nap        sleeps of 2 ms
+ *   doze       sleeps of 50 ms
  *   deep       a CPU below 200 frames, and a large buffer that is never touched
  *   abyss      the same below 2,000
  *   signal     a CPU in a signal handler
@@ -78,6 +79,7 @@ NAMED void await_work(void)
 
 CALLER(wait_for_ever, pthread_mutex_lock(&never))
 CALLER(nap, for (;;) usleep(2000))
+CALLER(doze, for (;;) usleep(50000))
 
 NAMED void descend(int depth)
 {
@@ -146,19 +148,13 @@ static const struct job {
     void (*run)(void);
     int threads;
 } jobs[] = {
-    {"shares", shares, 1},
-    {"contend", deposit, 2},
-    {"contend", withdraw, 1},
-    {"pool", await_work, 4},
-    {"stuck", wait_for_ever, 1},
-    {"nap", nap, 1},
-    {"deep", deep, 1},
-    {"abyss", abyss, 1},
-    {"signal", raise_signal, 1},
-    {"clock", read_clock, 1},
-    {"sprawl", sprawl, 1},
-    {"markup", awkward, 1},
-    {"compiled", run_compiled, 1},
+    {"shares", shares, 1},       {"contend", deposit, 2},
+    {"contend", withdraw, 1},    {"pool", await_work, 4},
+    {"stuck", wait_for_ever, 1}, {"nap", nap, 1},
+    {"doze", doze, 1},           {"deep", deep, 1},
+    {"abyss", abyss, 1},         {"signal", raise_signal, 1},
+    {"clock", read_clock, 1},    {"sprawl", sprawl, 1},
+    {"markup", awkward, 1},      {"compiled", run_compiled, 1},
 };
 
 NAMED void *run_job(void *job)

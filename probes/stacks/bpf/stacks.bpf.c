@@ -7,7 +7,8 @@
 #include "probes/sched/bpf/queueing.bpf.h"
 #include "probes/stacks/bpf/copy.bpf.h"
 
-#define WHOLE 65536ULL /* one sample's worth of credit */
+#define WHOLE 65536ULL        /* one sample's worth of credit */
+#define STUCK_NS 100000000ULL /* a sweep takes every wait of this length */
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -35,6 +36,8 @@ static __always_inline u64 earn_sample(struct sampling_cpu *cpu, u64 state, u64 
     u64 period_ns = shared ? shared->period_ns[kind] : 0;
     if (!period_ns)
         return 0;
+    if (!is_paced)
+        period_ns = MIN(period_ns, STUCK_NS);
     if (ns < period_ns) {
         cpu->credit[state] += (s64)((ns * WHOLE + bpf_get_prandom_u32() % period_ns) / period_ns);
         if (USUALLY(cpu->credit[state] < (s64)WHOLE / 2))
