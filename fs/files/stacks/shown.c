@@ -14,6 +14,19 @@ struct showing {
     struct buffer text;
 };
 
+/* Escapes can make a name too long for a frame, and it must not be cut inside a character. */
+static const char *whole_text(struct showing *showing)
+{
+    char *text = showing->text.data;
+    if (showing->text.length >= FRAME_TEXT_SIZE) {
+        size_t end = FRAME_TEXT_SIZE - 1;
+        while (end && (text[end] & 0xc0) == 0x80)
+            end--;
+        text[end] = '\0';
+    }
+    return text ?: "";
+}
+
 /* A container that is hidden goes by its address, which its caller knows anyway. */
 static void put_peer(const struct showing *showing, const char *peer, struct buffer *out)
 {
@@ -33,12 +46,14 @@ static void put_peer(const struct showing *showing, const char *peer, struct buf
 
 static struct frame show_state(struct showing *showing, struct frame frame)
 {
-    bool is_peer = frame.kind == FRAME_PEER;
-    buffer_printf(&showing->text, "[%s", is_peer ? PEER_STATE : frame.text);
-    if (is_peer)
-        put_peer(showing, frame.text, &showing->text);
-    buffer_puts(&showing->text, "]");
-    return (struct frame){FRAME_STATE, showing->text.data ?: ""};
+    CLEANUP(buffer_free) struct buffer raw = {0};
+    buffer_printf(&raw, "[%s", frame.kind == FRAME_PEER ? PEER_STATE : frame.text);
+    if (frame.kind == FRAME_PEER)
+        put_peer(showing, frame.text, &raw);
+    buffer_puts(&raw, "]");
+    showing->text.failed |= raw.failed;
+    put_plain(&showing->text, raw.data ?: "", 0);
+    return (struct frame){FRAME_STATE, whole_text(showing)};
 }
 
 static struct frame show_frame(const struct call_tree *from, uint32_t node, void *context)
@@ -56,7 +71,7 @@ static struct frame show_frame(const struct call_tree *from, uint32_t node, void
     put_plain(&showing->text, *frame.text ? frame.text : " ", ESCAPE_BACKSLASH);
     if (frame.kind == FRAME_KERNEL && strcmp(frame.text, KERNEL_FRAME) != 0)
         buffer_puts(&showing->text, KERNEL_SUFFIX);
-    return (struct frame){frame.kind, showing->text.data ?: ""};
+    return (struct frame){frame.kind, whole_text(showing)};
 }
 
 /* What it takes to spell out every stack. */
