@@ -39,7 +39,7 @@ def test_remote_files_agree_with_their_own_nodes(nodes):
     assert a.list("nodes") == c.list("nodes") == ["a", b.name, "c"]
     assert a.list(f"nodes/{b.name}") == b.list("node")
     assert a.list(f"nodes/{b.name}/containers") == [name]
-    assert a.list(remote) == [file for file in b.list(local) if file != "tasks"]
+    assert a.list(remote) == [file for file in b.list(local) if file not in ("stacks", "tasks")]
 
     for file in ("memory_mb", "queue_size", "restarts", "avg_task_time", "counters", "info",
                  "processor_info", "latency_histogram", "restart_history", "io_stat"):
