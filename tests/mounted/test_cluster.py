@@ -37,7 +37,7 @@ def test_remote_files_agree_with_their_own_nodes(nodes):
 
     wait_until(lambda: b.table(f"{local}/history"), "its first window to end")
     assert a.list("nodes") == c.list("nodes") == ["a", b.name, "c"]
-    assert a.list(f"nodes/{b.name}") == b.list("node")
+    assert a.list(f"nodes/{b.name}") == [file for file in b.list("node") if file != "stacks"]
     assert a.list(f"nodes/{b.name}/containers") == [name]
     assert a.list(remote) == [file for file in b.list(local) if file not in ("stacks", "tasks")]
 
