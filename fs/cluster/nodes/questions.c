@@ -81,7 +81,7 @@ int question_decode(const void *bytes, size_t length, struct question *question)
         question->after = 0;
     if (json_object_get(json, "at") &&
         (!field_id(json, "at", &question->at_ms) || !question->at_ms ||
-         question->at_ms > POINT_IN_TIME_MAX * 1e3))
+         (double)question->at_ms > POINT_IN_TIME_MAX * 1e3))
         return -EBADMSG;
     const json_t *sources = json_object_get(json, "sources");
     for (size_t i = 0; i < json_array_size(sources); i++)

@@ -112,7 +112,7 @@ int past_find(struct model *model, const char *name, struct subject *node)
         return -ENOENT;
     bool others_may_know = model_settings(model)->cluster && node->at_ms &&
                            now_ms - (int64_t)node->at_ms < 7 * DAY * 1000;
-    if (result < 0 || others_may_know)
+    if (result != 0 || others_may_know)
         return others_may_know ? 0 : result;
 
     /* One directory for each window, however often a name that moves on is looked up. */
