@@ -31,19 +31,20 @@ static int64_t offset_of(clockid_t clock)
                : 0;
 }
 
-int clock_gettime(clockid_t clock, struct timespec *time)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    real_gettime = real_gettime ?: dlsym(RTLD_NEXT, "clock_gettime");
-    int result = real_gettime(clock, time);
+    if (!real_gettime)
+        real_gettime = dlsym(RTLD_NEXT, "clock_gettime");
+    int result = real_gettime(clock_id, tp);
     if (result == 0)
-        time->tv_sec += offset_of(clock);
+        tp->tv_sec += offset_of(clock_id);
     return result;
 }
 
-int clock_nanosleep(clockid_t clock, int flags, const struct timespec *until, struct timespec *left)
+int clock_nanosleep(clockid_t clock_id, int flags, const struct timespec *req, struct timespec *rem)
 {
     __typeof__(clock_nanosleep) *real = dlsym(RTLD_NEXT, "clock_nanosleep");
-    struct timespec shifted = *until;
-    shifted.tv_sec -= flags & TIMER_ABSTIME ? offset_of(clock) : 0;
-    return real(clock, flags, &shifted, left);
+    struct timespec shifted = *req;
+    shifted.tv_sec -= flags & TIMER_ABSTIME ? offset_of(clock_id) : 0;
+    return real(clock_id, flags, &shifted, rem);
 }
