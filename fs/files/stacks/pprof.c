@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include "fs/files/stacks/shown.h"
+#include "profilefs/base/bytes.h"
 
 #define GZIP_WINDOW (15 + 16)
 #define GZIP_MEMORY_LEVEL 8
@@ -42,26 +43,16 @@ enum {
     STRING_COMMENT,
 };
 
-static void put_varint(struct buffer *out, uint64_t number)
-{
-    unsigned char bytes[10];
-    size_t length = 0;
-    for (; number >= 0x80; number >>= 7)
-        bytes[length++] = (unsigned char)(number | 0x80);
-    bytes[length++] = (unsigned char)number;
-    buffer_append(out, bytes, length);
-}
-
 static void put_field(struct buffer *out, uint64_t field, uint64_t number)
 {
-    put_varint(out, field << 3);
-    put_varint(out, number);
+    leb128_append(out, field << 3);
+    leb128_append(out, number);
 }
 
 static void put_bytes(struct buffer *out, uint64_t field, const char *bytes, size_t length)
 {
-    put_varint(out, field << 3 | 2);
-    put_varint(out, length);
+    leb128_append(out, field << 3 | 2);
+    leb128_append(out, length);
     buffer_append(out, bytes, length);
 }
 
@@ -83,10 +74,10 @@ static void put_samples(const struct call_tree *tree, struct buffer *out)
             continue;
         uint32_t node = leaf;
         for (; node >= CALL_ROOTS; node = tree->nodes.items[node].parent)
-            put_varint(&packed, tree->nodes.items[node].frame);
+            leb128_append(&packed, tree->nodes.items[node].frame);
         put_message(&sample, SAMPLE_LOCATION, &packed);
         for (uint32_t root = 0; root < CALL_ROOTS; root++)
-            put_varint(&packed, root == node ? ns : 0);
+            leb128_append(&packed, root == node ? ns : 0);
         put_message(&sample, SAMPLE_VALUE, &packed);
         put_message(out, PROFILE_SAMPLE, &sample);
     }
