@@ -27,6 +27,7 @@ struct networks {
     struct net_reader *reader;
     uint32_t next_refreshed;
     int watch; /* of the node's links; one in a container's namespace would keep that alive */
+    uint64_t host_inodes[2]; /* process 1's namespace, and that of process_on_host; or 0 */
 
     pthread_mutex_t lock;
     _Atomic uint64_t settled_generation; /* at which every running container's was settled */
@@ -56,13 +57,6 @@ static void forget(struct model *model, const struct change *change)
     networks->settled_generation = 0;
 }
 
-static bool is_host(uint64_t inode)
-{
-    uint64_t host;
-    return (process_namespace(process_on_host(), "net", &host) == 0 && inode == host) ||
-           (process_namespace(1, "net", &host) == 0 && inode == host);
-}
-
 static int find_network(struct networks *networks, const struct container *container,
                         struct network *network)
 {
@@ -78,7 +72,9 @@ static int find_network(struct networks *networks, const struct container *conta
         process_namespace(oldest.pid, "net", &inode) < 0)
         return -ENODATA;
     bool settled = container->started_ns + SETTLED_NS < boot_ns();
-    *network = (struct network){container->serial, inode, oldest.pid, settled, is_host(inode)};
+    *network =
+        (struct network){container->serial, inode, oldest.pid, settled,
+                         inode == networks->host_inodes[0] || inode == networks->host_inodes[1]};
     LOCKED(&networks->lock);
     networks->of[container->slot] = *network;
     return 0;
@@ -227,6 +223,9 @@ static int start(struct model *model, struct error *error)
         return result;
     if (!(networks->reader = net_reader_new(NODE_SLOT + 1)))
         return error_set(error, -ENOMEM, "out of memory");
+
+    (void)process_namespace(1, "net", &networks->host_inodes[0]);
+    (void)process_namespace(process_on_host(), "net", &networks->host_inodes[1]);
 
     /* It is kept, so that it also hears what happens between two workers. */
     int kept = keep_get(WATCH_NAME);

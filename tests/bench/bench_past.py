@@ -17,6 +17,7 @@ from harness.unpacked import unpacked
 
 SPAN_SECONDS = 60
 ATOP_SECONDS = 600  # between its samples, by default
+OTHER_THREADS = "ticker", "watcher", "exits", "sockets", "oom", "disk-space", "disk-limits"
 
 
 def name_of(number):
@@ -100,17 +101,19 @@ def written_bytes(pid):
 
 
 def measure_idle(bed, report, count):
-    """Recording is all that the daemon spends outside the threads that sample and discover."""
+    """Recording is all that the daemon spends outside the threads that do other jobs."""
     root = bed.cgroup_root()
     names = crowd(root, "stay", count, 10)
     daemon = bed.daemon(window=WINDOW_SECONDS, cgroup_root=root.path)
     wait_listing(daemon, names, timeout=60)
-    time.sleep(3 * WINDOW_SECONDS)
+    time.sleep(WINDOW_SECONDS)
+    daemon.read("metrics.prom")  # which ends the search for network namespaces after a start
+    time.sleep(2 * WINDOW_SECONDS)
     cost = Cost(daemon)
 
     def reading():
-        others = sum(thread_seconds(cost.worker, name)
-                     for name in ("ticker", "watcher", "exits", "sockets", "oom", "disk-space"))
+        others = sum(thread_seconds(cost.worker, name) for name in OTHER_THREADS)
+        others += thread_seconds(cost.supervisor, "profilefs")
         return cost.cpu_seconds(), others, written_bytes(cost.pids[-1])
 
     before = reading()

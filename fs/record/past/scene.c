@@ -22,17 +22,19 @@ void scene_close(struct scene **scene)
     *scene = NULL;
 }
 
-/* The window first: its minute is stored before it is removed. */
-static int add_payer(struct store *store, struct scene *scene, size_t index)
+/* A minute is stored before its windows are removed, so it is tried last, and first if likely. */
+static int add_payer(struct store *store, struct scene *scene, size_t index, bool *merged)
 {
     struct frame *base = &scene->frames[2 * index], *frame = base + 1;
     uid_t payer = scene->minute.payers.items[index];
-    struct store_key key = minute_window_key(&scene->minute, payer, scene->window);
-    int result = frame_load(store, &key, base, frame);
-    if (result == -ENOENT) {
+    const struct store_key keys[] = {minute_merged_key(&scene->minute, payer),
+                                     minute_window_key(&scene->minute, payer, scene->window),
+                                     minute_merged_key(&scene->minute, payer)};
+    int result = -ENOENT;
+    for (size_t i = !*merged; result == -ENOENT && i < COUNT_OF(keys); i++) {
         frame_free(base);
-        key = minute_merged_key(&scene->minute, payer);
-        result = frame_load(store, &key, base, frame);
+        result = frame_load(store, &keys[i], base, frame);
+        *merged = keys[i].collection == COLLECTION_MINUTES;
     }
     LIST_EACH(entry, &frame->entries) {
         if (entry->windows >> scene->window & 1)
@@ -75,8 +77,9 @@ static int load(struct scenes *scenes, const struct subject *subject, struct sce
         (size_t)minute_window_at(minute, ms - (subject->boot_second ? 0 : minute->wall_offset_ms));
     if (!(scene->frames = calloc(2 * minute->payers.count + 1, sizeof(*scene->frames))))
         return -ENOMEM;
+    bool merged = false;
     for (size_t i = 0; result == 0 && i < minute->payers.count; i++)
-        result = add_payer(scenes->store, scene, i);
+        result = add_payer(scenes->store, scene, i, &merged);
     sort_items(scene);
     return result ?: scene->items.count ? 0 : -ENOENT;
 }

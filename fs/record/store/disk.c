@@ -98,6 +98,8 @@ static enum disk_state report_unwritable(struct disk *disk, int code)
 
 static void close_connections(struct disk *disk)
 {
+    sqlite3_finalize(disk->lookup);
+    disk->lookup = NULL;
     close_database(&disk->reader);
     /* Closing would copy the log into the file, and a damaged one is to stay as it was found. */
     if (disk->writer && disk->damaged)
@@ -385,7 +387,7 @@ static int read_loss(struct disk *disk, enum collection collection, const entrie
         return SQLITE_OK;
     CLEANUP(entries_free) entries marks = {0};
     struct store_key key = {COLLECTION_MARKS, UNKNOWN_LOSS_MARK, 0, collection};
-    int code = records_read(disk->reader, &key, 1, &marks, lost);
+    int code = records_read(disk->reader, &disk->lookup, &key, 1, &marks, lost);
     *lost |= marks.count && marks.items[0]->record.key.part == key.part;
     return code;
 }
@@ -411,7 +413,7 @@ static int read_records(struct disk *disk, const struct store_key *first, int co
         return 0;
 
     bool lost = false;
-    int code = records_read(disk->reader, first, count, found, damaged);
+    int code = records_read(disk->reader, &disk->lookup, first, count, found, damaged);
     if (code == SQLITE_OK && counts && first->name)
         code = read_loss(disk, first->collection, found, &lost);
     *damaged = (*damaged || is_damage(code)) && !disk->damaged;

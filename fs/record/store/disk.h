@@ -42,6 +42,7 @@ struct disk {
 
     pthread_mutex_t reading; /* guards what follows */
     sqlite3 *reader;         /* NULL while there is nothing to read */
+    sqlite3_stmt *lookup;    /* of the reader; preparing it takes longer than a read */
     bool forbidden;
     bool damaged;         /* and not salvaged yet */
     bool counts_in_doubt; /* so a count may be missing or out of date, until the salvage */

@@ -74,19 +74,23 @@ static int read_keys(sqlite3 *database, enum collection collection, entries *fou
     return code == SQLITE_DONE ? SQLITE_OK : code;
 }
 
-int records_read(sqlite3 *database, const struct store_key *first, int count, entries *found,
-                 bool *damaged)
+static void reset_statement(sqlite3_stmt **statement)
+{
+    sqlite3_reset(*statement);
+}
+
+int records_read(sqlite3 *database, sqlite3_stmt **kept, const struct store_key *first, int count,
+                 entries *found, bool *damaged)
 {
     if (!first->name)
         return read_keys(database, first->collection, found);
-    CLEANUP(finalize_statement) sqlite3_stmt *select = NULL;
-    int code = prepare_statement(database,
-                                 "SELECT " COPIES_AGREE ", r.rowid, r.*" BOTH_COPIES
-                                 " WHERE i.collection = ?1 AND i.name = ?2 AND i.owner = ?3"
-                                 " AND i.part >= ?4 ORDER BY i.part",
-                                 &select);
+    const char *sql = "SELECT " COPIES_AGREE ", r.rowid, r.*" BOTH_COPIES
+                      " WHERE i.collection = ?1 AND i.name = ?2 AND i.owner = ?3"
+                      " AND i.part >= ?4 ORDER BY i.part";
+    int code = *kept ? SQLITE_OK : prepare_statement(database, sql, kept);
     if (code != SQLITE_OK)
         return code;
+    CLEANUP(reset_statement) sqlite3_stmt *select = *kept;
     struct row row = row_at(first);
     row_bind_key(select, &row);
 
