@@ -2,6 +2,8 @@
 
 #include <dwarf.h>
 
+#include "profilefs/base/floor.h"
+
 #define NO_BASE UINT8_MAX
 #define TERMS_MAX 8
 
@@ -111,6 +113,22 @@ static struct recipe reduce(const Dwarf_Op *operations, size_t count, uint64_t a
     return fits && top->base != NO_BASE ? recipe : unknown;
 }
 
+/* After a state has been restored, libdw gives the start of the one that was remembered. */
+static bool ends_at(Dwarf_CFI *information, uint64_t address, uint64_t end)
+{
+    CLEANUP(free_pointer) Dwarf_Frame *frame = NULL;
+    Dwarf_Addr own;
+    return dwarf_cfi_addrframe(information, address, &frame) == 0 &&
+           dwarf_frame_info(frame, NULL, &own, NULL) >= 0 && own == end;
+}
+
+static uint64_t true_start(Dwarf_CFI *information, uint64_t start, uint64_t address, uint64_t end)
+{
+    if (start > address || ends_at(information, start, end))
+        return start;
+    return start + LEADING_COUNT(address - start, !ends_at(information, start + i_, end));
+}
+
 bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct code_answer *answer)
 {
     struct frame_rule *rule = &answer->rule;
@@ -127,7 +145,7 @@ bool frame_rule_find(Dwarf_CFI *information, uint64_t address, struct code_answe
         return false;
     if (count > 1) /* an expression may depend on the address */
         end = start;
-    narrow_answer(answer, address, start, end);
+    narrow_answer(answer, address, true_start(information, start, address, end), end);
     *rule = (struct frame_rule){.kind = is_signal ? RULE_INTERRUPTED : RULE_CALLED,
                                 .frame = reduce(operations, count, address, false)};
     rule->registers[REGISTER_SP] = (struct recipe){RECIPE_SUM, BASE_FRAME, 0, 0};
