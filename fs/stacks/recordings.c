@@ -39,6 +39,7 @@ static int scope_of_task(const struct recording_request *request, struct capture
     scope->start_ns = task.start_ns + NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
     scope->keeps_user = !request->sees_all;
     scope->uid = request->sees_all ? 0 : task.uid;
+    scope->only_dumpable = scope->uid && scope->uid == request->user;
     return 0;
 }
 
@@ -57,7 +58,7 @@ static int scope_of_container(struct model *model, const struct recording_reques
             scope->cgroups[scope->cgroup_count++] =
                 (struct scope_cgroup){(u64)hierarchies->items[i].id, status.st_ino};
     }
-    scope->keeps_user = request->own_only;
+    scope->keeps_user = scope->only_dumpable = request->own_only;
     scope->uid = request->own_only ? request->user : 0;
     return scope->cgroup_count ? 0 : -ENOENT;
 }

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, need_program, open_files, run, wait_until, workload
+from harness import NOBODY, SLOWDOWN, need_program, open_files, run, wait_until, workload
 from harness.stacks import FILES, Folded, Sampling, helpers_of, listed
 from harness.tenants import owned_child
 
@@ -128,6 +129,25 @@ def test_owners_see_their_own_without_the_kernel(bed, cgroups, daemon, napping):
     inside = Sampling(bed, daemon.mount / "self", user=NOBODY, cgroup=napping).blocked
     assert inside.us("deposit") and not inside.us(r"wait_for_ever|nap|_\[k\]"), "root's process"
     guest.end()
+
+
+@pytest.mark.guest_6_1
+def test_a_process_that_shuts_its_user_out_is_not_sampled_for_that_user(bed, daemon, napping):
+    """By executing a set-group-ID program, after the open has been allowed."""
+    program = Path(shutil.copy(workload("callers"), bed.folder() / "guarded"))
+    program.chmod(0o2755)
+    script = f"echo ready; read line; {workload('callers')} nap for=200; exec {program} nap"
+    shell = napping.spawn("sh", "-c", script, user=NOBODY, stdin=subprocess.PIPE).ready()
+    readers = [bed.spawn("sh", "-c", "{ echo ready; read line; cat <&3; } 3<$0",
+                         daemon.mount / subject / "stacks/until-read/blocked.folded", user=NOBODY,
+                         stdin=subprocess.PIPE, cgroup=napping).ready()
+               for subject in ("self", f"tasks/{shell.pid}")]
+    shell.stdin.close()
+    wait_until(lambda: Path(f"/proc/{shell.pid}/comm").read_text() == "guarded\n")
+    assert Sampling(bed, napping.subject).blocked.us("^guarded;.*;nap;")
+    for reader in readers:
+        blocked = Folded(reader.communicate("\n", timeout=20 * SLOWDOWN)[0])
+        assert blocked.us(r"^sh;.*\[child\]$") and not blocked.us("^guarded;")
 
 
 def test_a_stuck_thread_appears_among_many_short_waits(bed, napping):

@@ -47,8 +47,9 @@ struct capture_scope {
     u32 pid;      /* one process, */
     u32 uid;      /* with `keeps_user` only while it is this user's, */
     u64 start_ns; /* which began no later than this; */
-    u32 keeps_user;
-    u32 cgroup_count; /* or what is in or below any of these */
+    u16 keeps_user;
+    u16 only_dumpable; /* what a debugger of that user's may look into */
+    u32 cgroup_count;  /* or what is in or below any of these */
     struct scope_cgroup {
         u64 hierarchy, id;
     } cgroups[16];

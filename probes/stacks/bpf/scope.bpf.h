@@ -81,11 +81,46 @@ __noinline u32 is_in_scope(u64 task)
     return search.found;
 }
 
-/* A process can change hands, as by executing a set-user-ID program. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct task_exec_state {
+    enum task_dumpable {
+        TASK_DUMPABLE_OWNER = 1
+    } dumpable;
+};
+struct task_struct___with_exec_state {
+    struct task_exec_state *exec_state;
+};
+struct mm_struct___with_bitmap {
+    struct {
+        unsigned long __mm_flags[1];
+    } flags;
+};
+struct mm_struct___with_word {
+    unsigned long flags;
+};
+#pragma clang attribute pop
+
+/* The kernel has kept this in three places. In a memory's flags it is the lowest two bits. */
+__noinline u32 is_dumpable(u64 task)
+{
+    if (HAS_FIELD(struct task_struct___with_exec_state, exec_state)) {
+        u64 state = WORD_IN(struct task_struct___with_exec_state, task, exec_state);
+        return (u32)WORD_IN(struct task_exec_state, state, dumpable) == TASK_DUMPABLE_OWNER;
+    }
+    u64 memory = WORD_IN(struct task_struct, task, mm);
+    u64 flags = HAS_FIELD(struct mm_struct___with_word, flags)
+                    ? WORD_IN(struct mm_struct___with_word, memory, flags)
+                    : WORD_IN(struct mm_struct___with_bitmap, memory, flags);
+    return !memory || (flags & 3) == TASK_DUMPABLE_OWNER;
+}
+
+/* A process can change hands, as by executing a set-user-ID program, or shut its user out. */
 static __always_inline bool has_changed_hands(const struct task_struct *task)
 {
     const struct sampling_control *shared = slot_in(&sampling, 0);
-    return !shared || (shared->scope.keeps_user && task->real_cred->euid.val != shared->scope.uid);
+    return !shared ||
+           (shared->scope.keeps_user && task->real_cred->euid.val != shared->scope.uid) ||
+           (shared->scope.only_dumpable && !is_dumpable(number_of(task)));
 }
 
 /* The record of a traced thread if it is sampled, else NULL. */
