@@ -72,6 +72,17 @@ def test_debians_stripped_programs_have_whole_stacks_and_their_peers(module_bed,
     assert sampling.blocked.share(r"\[network db\]$", of=r"^python3;.*psycopg.*\[network") > 0.9
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86-64 code is followed")
+def test_busybox_has_whole_stacks_with_neither_unwind_rules_nor_frame_pointers(place):
+    script = ("f() { case $1 in 0) ;; *) f $(($1 - 1));; esac; }; while :; do f 5; done & "
+              "seq 1000000000 | gzip | awk '{ n += length($0) }' & while sleep 0.1; do :; done")
+    place.spawn(need_program("busybox"), "sh", "-c", script)
+    sampling = sample(place)
+    entry = re.search(r"Entry point.*(0x\w+)", run("readelf", "-h", need_program("busybox")).stdout)
+    for folded in sampling.cpu, sampling.blocked:
+        assert_whole(folded, rf"^\w+;busybox\+{entry[1]};")
+
+
 def test_a_stripped_function_is_its_file_and_offset_until_its_debug_file_is_found(place):
     """In a root of its own, where the host has neither file."""
     root = place.bed.folder()

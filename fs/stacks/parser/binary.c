@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "fs/stacks/parser/code_flow.h"
 #include "fs/stacks/parser/frame_rules.h"
 #include "fs/stacks/parser/function_starts.h"
 #include "fs/stacks/parser/go_table.h"
@@ -30,6 +31,7 @@ struct binary {
     Dwarf_CFI *rules;
     bool has_sought_dwarf;
     Dwarf *dwarf;
+    struct code_flow flow;
 };
 
 static Elf *open_elf(int fd)
@@ -59,6 +61,7 @@ void binary_close(struct binary *binary)
         return;
     dwarf_end(binary->dwarf);
     dwarf_cfi_end(binary->rules);
+    code_flow_free(&binary->flow);
     symbols_free(&binary->symbols);
     LIST_FREE(&binary->code);
     LIST_FREE(&binary->starts.sorted);
@@ -143,7 +146,9 @@ static void describe(struct binary *binary, uint64_t address, struct code_answer
         if (gelf_getehdr(binary->elf, &file) && file.e_entry &&
             address - file.e_entry < ENTRY_BYTES)
             answer->rule.kind = RULE_OUTERMOST;
-        else if (frame_rule_find(debug_rules(binary), address, answer) && *answer->name)
+        else if (!frame_rule_find(debug_rules(binary), address, answer))
+            code_flow_rule(&binary->flow, binary->elf, address, &answer->rule);
+        else if (*answer->name)
             return;
     }
     answer->before = answer->after = 0;
