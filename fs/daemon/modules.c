@@ -3,6 +3,7 @@
 #define MODULES(X)                                                                                 \
     X(report_module)                                                                               \
     X(store_module) /* it forks, so it comes before any that has a thread or much memory */        \
+    X(rest_module)                                                                                 \
     X(identity_module)                                                                             \
     X(cpu_percent_module)                                                                          \
     X(network_module)                                                                              \

@@ -1,5 +1,6 @@
 /* Ends each window. Windows count from the start of the mount, so a new worker keeps in step. */
 #include "fs/model/context.h"
+#include "fs/model/rest.h"
 #include "profilefs/base/status.h"
 #include "profilefs/model/measure.h"
 #include "profilefs/probes/guard.h"
@@ -22,7 +23,7 @@ source_set sample_sources(void)
 static void sample(struct target *target, source_set sources)
 {
     struct profile profile;
-    measure_fill(target, measure_needs(target->model, target->kind, sources), &profile);
+    (target->container ? rest_measure : measure_fill)(target, sources, &profile);
     model_announce(target->model,
                    &(struct change){.kind = CHANGE_SAMPLED, .target = target, .profile = &profile});
     profile_free(&profile);
@@ -33,7 +34,7 @@ static void end_window(struct model *model)
     uint64_t began = boot_ns();
     model_announce(model, &(struct change){.kind = CHANGE_WINDOW_ENDING});
 
-    source_set sources = sample_sources();
+    source_set sources = measure_needs(model, SUBJECT_CONTAINER, sample_sources());
     struct container container;
     struct target target = {model, SUBJECT_CONTAINER,    &container, NULL, 0,
                             began, .reader = TENANT_ROOT};
@@ -45,7 +46,7 @@ static void end_window(struct model *model)
             sample(&target, sources);
     }
     sample(&(struct target){model, SUBJECT_NODE, NULL, NULL, 0, began, .reader = TENANT_ROOT},
-           sources);
+           measure_needs(model, SUBJECT_NODE, sample_sources()));
     model_announce(model, &(struct change){.kind = CHANGE_WINDOW_ENDED});
     status_set("sample_ms", "%.1f", (double)(boot_ns() - began) / (double)NS_PER_MS);
 }

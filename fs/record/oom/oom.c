@@ -11,6 +11,7 @@
 #include "profilefs/model/module.h"
 
 #define POLL_MS 1000
+#define LOGGED_POLL_MS 10000
 #define ROUND_PAUSE_MS 10 /* bounds the cost of a log that never stops */
 
 struct oom {
@@ -60,10 +61,14 @@ static void *follow_kills(void *context)
         if (poll(events, 1, POLL_MS) > 0)
             return NULL;
     }
-    while (poll(events, 1, ROUND_PAUSE_MS) <= 0 &&
-           (poll(events, 2, POLL_MS) < 0 || !events[0].revents)) {
+    for (int ms = POLL_MS;
+         poll(events, 1, ROUND_PAUSE_MS) <= 0 && (poll(events, 2, ms) < 0 || !events[0].revents);) {
         LOCKED(&oom->lock);
         update(oom);
+        /* The log tells of a new kill at once. */
+        bool due = events[1].fd < 0 || events[1].revents || oom->victims.recent.count ||
+                   oom->victims.save_due;
+        ms = due ? POLL_MS : LOGGED_POLL_MS;
     }
     return NULL;
 }

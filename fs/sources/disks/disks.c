@@ -1,6 +1,7 @@
 /* The module behind disks, disk_stat and disk_neighbors. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "fs/sources/disks/counted.h"
 #include "fs/sources/disks/show.h"
@@ -18,7 +19,10 @@
 /* Limits let I/O go on timer ticks, so samples come at uneven times. */
 #define SAMPLE_NS (10 * NS_PER_MS)
 #define SAMPLE_COST_FACTOR 200
-#define UNWATCHED_NS (200 * NS_PER_MS)
+
+/* A limit's first waits may be noticed a tenth of a window late, within these bounds. */
+#define UNWATCHED_MIN_NS (200 * NS_PER_MS)
+#define UNWATCHED_MAX_NS NS_PER_SECOND
 
 _Static_assert((int)LIMIT_WBPS == IO_WRITE_BYTES && (int)LIMIT_RIOPS == IO_READ_OPS, "one order");
 
@@ -26,6 +30,7 @@ struct disks {
     struct queue_tracer *tracer;
     pthread_t sampler;
     struct waker waker;
+    uint64_t unwatched_ns;
 
     pthread_mutex_t lock; /* for the next two */
     struct recent_io recent;
@@ -47,14 +52,14 @@ static void *sample_limits(void *context)
 {
     pthread_setname_np(pthread_self(), "disk-limits");
     struct disks *state = context;
-    uint64_t last_ns = boot_ns(), pause_ns = UNWATCHED_NS;
+    uint64_t last_ns = boot_ns(), pause_ns = UNWATCHED_MIN_NS;
     for (bool watched = false; waker_sleep(&state->waker, pause_ns);) {
         uint64_t now_ns = boot_ns(), used_ns = thread_cpu_ns();
         watched = queue_tracer_sample(state->tracer, watched ? now_ns - last_ns : SAMPLE_NS);
         last_ns = now_ns;
         pause_ns = watched ? SAMPLE_NS / 2 + random_id() % SAMPLE_NS +
                                  (thread_cpu_ns() - used_ns) * SAMPLE_COST_FACTOR
-                           : UNWATCHED_NS;
+                           : state->unwatched_ns;
     }
     return NULL;
 }
@@ -299,6 +304,8 @@ static int start(struct model *model, struct error *error)
         queue_tracer_discard();
     else
         state->tracer = queue_tracer_open(&why);
+    uint64_t tenth_ns = model_settings(model)->window_seconds * NS_PER_SECOND / 10;
+    state->unwatched_ns = MIN(MAX(tenth_ns, UNWATCHED_MIN_NS), UNWATCHED_MAX_NS);
     if (state->tracer && pthread_create(&state->sampler, NULL, sample_limits, state) != 0) {
         TEXT_COPY(why.text, "cannot start a thread");
         close_tracer(state);

@@ -21,7 +21,7 @@
 /* A survey takes a process, and so these are few. */
 #define SURVEYS_PER_TICK 2
 #define SURVEYS_PER_WINDOW 4
-#define LOOKS_PER_WINDOW 32
+#define LOOKS_PER_WINDOW 8
 
 /* To listen costs every system call, so no tenant may keep it up for long. */
 #define LISTEN_NS (60 * NS_PER_SECOND)
