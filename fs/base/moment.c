@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #define DAY_SECONDS 86400
@@ -101,18 +102,23 @@ static size_t find_instants(time_t midnight, const struct time_of_day *time, int
     return count;
 }
 
-static int64_t parse_latest(const char *text, int64_t now_ms)
+static struct moment parse_latest(const char *text, int64_t now_ms)
 {
     struct time_of_day time;
-    int64_t latest = -1, instants[2];
+    struct moment moment = {MOMENT_LATEST, -1, INT64_MAX};
+    int64_t instants[2];
     if (!parse_time_of_day(text, &time))
-        return -1;
+        return moment;
     time_t today = now_ms / 1000 / DAY_SECONDS * DAY_SECONDS;
-    for (time_t day = -3; day <= 1; day++) {
-        for (size_t i = find_instants(today + day * DAY_SECONDS, &time, instants); i-- > 0;)
-            latest = instants[i] <= now_ms && instants[i] > latest ? instants[i] : latest;
+    for (time_t day = -3; day <= 3; day++) {
+        for (size_t i = find_instants(today + day * DAY_SECONDS, &time, instants); i-- > 0;) {
+            if (instants[i] <= now_ms)
+                moment.ms = MAX(moment.ms, instants[i]);
+            else
+                moment.next_ms = MIN(moment.next_ms, instants[i]);
+        }
     }
-    return latest;
+    return moment;
 }
 
 static int64_t parse_dated(const char *text, int64_t now_ms)
@@ -138,10 +144,10 @@ static int64_t parse_dated(const char *text, int64_t now_ms)
 int moment_parse(const char *text, int64_t now_ms, struct moment *moment)
 {
     tzset();
-    *moment = (struct moment){MOMENT_AGO, parse_ago(text)};
+    *moment = (struct moment){MOMENT_AGO, parse_ago(text), 0};
     if (moment->ms < 0)
-        *moment = (struct moment){MOMENT_LATEST, parse_latest(text, now_ms)};
+        *moment = parse_latest(text, now_ms);
     if (moment->ms < 0)
-        *moment = (struct moment){MOMENT_DATED, parse_dated(text, now_ms)};
+        *moment = (struct moment){MOMENT_DATED, parse_dated(text, now_ms), 0};
     return moment->ms < 0 || moment->ms > now_ms ? -ENOENT : 0;
 }

@@ -53,8 +53,8 @@ int render_events(const struct file *file, const struct file_request *request, s
     if (((const struct event_bookmark *)(void *)bookmark->data)->begun)
         out->length = start;
     size_t first_row = out->length;
-    result =
-        events_read_on(request->model, request->view, bookmark, began_ns, write_event, &writer);
+    result = events_read_on(request->model, request->view, bookmark, NULL, began_ns, write_event,
+                            &writer);
     keep_latest(out, first_row);
     return result;
 }

@@ -1,15 +1,9 @@
 #include "fs/review/inbox.h"
 
-#include <string.h>
-
-#include "profilefs/base/status.h"
 #include "profilefs/schema/packed.h"
 
 /* Of one thread's time. */
 #define BUSY_SHARE 0.01
-
-#define ENDED_MAX 1024
-#define ENDED_OF_PAYER_MAX (ENDED_MAX / 4)
 
 #define WAITING_STATES                                                                             \
     (QUEUE_STATES | STATE_BIT(THROTTLED) | STATE_BIT(DISK) | STATE_BIT(NETWORK) |                  \
@@ -87,33 +81,6 @@ source_set inbox_read_sample(struct inbox *inbox, const struct container *contai
     return sources_without(inbox->sources, SOURCES(SOURCE_PEERS));
 }
 
-void inbox_add_ended(struct inbox *inbox, const struct container *container)
-{
-    LOCKED(&inbox->lock);
-    uid_t payer = container_payer(container);
-    size_t of_payer = 0;
-    LIST_EACH(other, &inbox->ended) {
-        if (other->owner == container->owner && strcmp(other->name, container->name) == 0) {
-            *other = *container;
-            return;
-        }
-        of_payer += container_payer(other) == payer;
-    }
-    /* Root has room for as many as any other, whatever they have taken. */
-    bool room = of_payer < ENDED_OF_PAYER_MAX || (!payer && inbox->ended.count < ENDED_MAX);
-    if (!room || (payer && inbox->ended.count >= ENDED_MAX) ||
-        LIST_APPEND(&inbox->ended, *container) < 0)
-        status_count("past_dropped_runs", 1);
-}
-
-container_list inbox_take_ended(struct inbox *inbox)
-{
-    LOCKED(&inbox->lock);
-    container_list ended = inbox->ended;
-    inbox->ended = (container_list){0};
-    return ended;
-}
-
 void inbox_forget(struct inbox *inbox, uint32_t slot)
 {
     LOCKED(&inbox->lock);
@@ -125,5 +92,4 @@ void inbox_free(struct inbox *inbox)
 {
     for (size_t slot = 0; slot < CONTAINER_SLOTS; slot++)
         free(inbox->samples[slot].packed.data);
-    LIST_FREE(&inbox->ended);
 }

@@ -1,4 +1,4 @@
-/* What other threads leave for a review: each container's sample, and the runs that have ended. */
+/* Each container's sample, which waits here for its review. */
 #pragma once
 
 #include "profilefs/model/module.h"
@@ -11,13 +11,10 @@ struct sample_note {
     struct buffer packed;
 };
 
-typedef LIST_OF(struct container) container_list;
-
 struct inbox {
     source_set sources; /* that a packed sample has */
     pthread_mutex_t lock;
     struct sample_note samples[CONTAINER_SLOTS];
-    container_list ended;
 };
 
 /* For one that is all zeroes. */
@@ -25,7 +22,6 @@ void inbox_init(struct inbox *inbox);
 
 void inbox_add_sample(struct inbox *inbox, const struct target *target,
                       const struct profile *sample);
-void inbox_add_ended(struct inbox *inbox, const struct container *container);
 void inbox_forget(struct inbox *inbox, uint32_t slot);
 void inbox_free(struct inbox *inbox);
 
@@ -35,6 +31,3 @@ bool inbox_was_busy(struct inbox *inbox, const struct container *container, uint
 /* Adds its sample of that window to a fresh profile, and gives the sources that this saves. */
 source_set inbox_read_sample(struct inbox *inbox, const struct container *container,
                              uint64_t batch_ns, struct profile *profile);
-
-/* The latest run of each container, for the caller to free. */
-container_list inbox_take_ended(struct inbox *inbox);

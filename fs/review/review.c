@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "fs/review/ended_runs.h"
 #include "fs/review/inbox.h"
 #include "fs/review/verdicts.h"
 #include "profilefs/base/cost.h"
@@ -41,15 +42,22 @@ struct turns {
     uint32_t first_slot, next_first_slot;
 };
 
+struct kept_review {
+    uint64_t reviewed_ns; /* the end of the latest, or 0 */
+    struct kept_runs runs;
+};
+
 struct reviewer {
+    struct kept_review *kept;
     struct inbox inbox;
+    struct ended_runs ended;
     struct waker waker;
     pthread_t thread;
     bool started;
     _Atomic uint64_t due_ns; /* the end of the latest window */
 
     /* Only for that thread, until it has ended. */
-    uint64_t ready_ns, reviewed_ns;
+    uint64_t ready_ns;
     size_t listed; /* containers, in the last review */
     struct turns busy, quiet;
     uint64_t troubled[CONTAINER_SLOTS]; /* the serial of each that had a finding */
@@ -65,6 +73,7 @@ struct pass {
     struct verdicts verdicts;
     source_set all, free;
     uint64_t records_due_ns;
+    bool unwatched; /* it is of the time between two workers */
 };
 
 static struct reviewer *reviewer_of(struct model *model)
@@ -129,7 +138,7 @@ static void review_listed(struct pass *pass, const struct container *container)
     struct target target = target_of(pass, container);
     CLEANUP(profile_free) struct profile profile;
     profile_init(&profile, SUBJECT_CONTAINER);
-    if (turns->left_ns && container->slot >= turns->first_slot) {
+    if (!pass->unwatched && turns->left_ns && container->slot >= turns->first_slot) {
         uint64_t began_ns = cost_so_far_ns();
         measure_all(pass, &target, &profile);
         turns->left_ns -= MIN(turns->left_ns, cost_so_far_ns() - began_ns);
@@ -149,25 +158,29 @@ static void review_listed(struct pass *pass, const struct container *container)
     announce(pass, &target, &profile);
 }
 
-static bool read_run(struct pass *pass, const struct container *container, struct profile *profile)
+static bool read_run(struct pass *pass, const struct ended_run *ended, struct profile *profile)
 {
+    const struct container *container = &ended->container;
     struct subject run = {.kind = SUBJECT_EXITED};
     TEXT_COPY(run.name, container->name);
     const double *figures = profile->figures.of;
     profile_free(profile);
+    if (ended->last)
+        return profile_copy(ended->last, profile) == 0;
     return model_measure(pass->model, &run, pass->all, profile) == 0 &&
            figures[FIGURE_UID] == container->owner &&
            fabs(figures[FIGURE_ENDED] - unix_seconds_at(container->ended_ns)) < 0.01;
 }
 
 /* If it runs again, that says more, unless something was wrong with this run. */
-static void review_ended(struct pass *pass, const struct container *container)
+static void review_ended(struct pass *pass, const struct ended_run *ended)
 {
+    const struct container *container = &ended->container;
     struct container now;
     bool listed = container_by_name(pass->model, container->name, &now) == 0;
     listed = listed && now.owner == container->owner;
     CLEANUP(profile_free) struct profile profile = {0};
-    while (!read_run(pass, container, &profile)) {
+    while (!read_run(pass, ended, &profile)) {
         if (boot_ns() >= pass->records_due_ns) {
             status_count("past_dropped_runs", 1);
             return;
@@ -191,9 +204,10 @@ static void begin_turns(struct turns *turns, uint64_t budget_ns)
 static void review_all(struct pass *pass)
 {
     struct reviewer *reviewer = pass->reviewer;
-    CLEANUP(list_free) container_list ended = inbox_take_ended(&reviewer->inbox);
-    LIST_EACH(container, &ended)
-        review_ended(pass, container);
+    CLEANUP(ended_run_list_free)
+    ended_run_list ended = ended_runs_take(&reviewer->ended, pass->model);
+    LIST_EACH(run, &ended)
+        review_ended(pass, run);
 
     struct container container;
     reviewer->listed = 0;
@@ -208,27 +222,31 @@ static void review_all(struct pass *pass)
     struct target node = target_of(pass, NULL);
     CLEANUP(profile_free) struct profile profile;
     profile_init(&profile, SUBJECT_NODE);
-    measure_all(pass, &node, &profile);
+    if (pass->unwatched)
+        measure_more(&node, SOURCES(SOURCE_INFO), &(source_set){0}, &profile);
+    else
+        measure_all(pass, &node, &profile);
     announce(pass, &node, &profile);
 }
 
-/* A window that the daemon slept through, or that an earlier worker began, is left out. */
+/* A window that the daemon slept through is left out. */
 static void review(struct model *model, uint64_t to_ns, bool cut_short)
 {
     struct reviewer *reviewer = reviewer_of(model);
     uint64_t window_ns = model_settings(model)->window_seconds * NS_PER_SECOND,
              began_ns = boot_ns();
-    uint64_t from_ns = reviewer->reviewed_ns ?: reviewer->ready_ns;
+    uint64_t from_ns = reviewer->kept->reviewed_ns;
     if (to_ns < from_ns + SHORTEST_NS)
         return;
-    reviewer->reviewed_ns = to_ns;
+    reviewer->kept->reviewed_ns = to_ns;
     struct pass pass = {
         model,
         reviewer,
         {to_ns - from_ns <= 2 * window_ns ? from_ns : to_ns - window_ns, to_ns, cut_short},
         .all = sources_at_once(sources_recorded()),
         .free = SOURCES(FREE_SOURCES, SOURCE_DIAGNOSIS),
-        .records_due_ns = began_ns + (cut_short ? STOPPING_NS : RECORD_WAIT_NS)};
+        .records_due_ns = began_ns + (cut_short ? STOPPING_NS : RECORD_WAIT_NS),
+        .unwatched = to_ns == reviewer->ready_ns};
     uint64_t budget_ns = MAX(window_ns, USUAL_WINDOW_NS), quiet_ns = budget_ns / QUIET_DIVISOR;
     begin_turns(&reviewer->busy, cut_short ? STOPPING_NS : budget_ns / BUSY_DIVISOR);
     begin_turns(&reviewer->quiet,
@@ -246,10 +264,23 @@ static void *run(void *model)
     pthread_setname_np(pthread_self(), "review");
     guard_this_thread();
     struct reviewer *reviewer = reviewer_of(model);
+
+    /* Of the window that an earlier worker began, only the runs that ended in it are known. */
+    if (reviewer->kept->reviewed_ns && reviewer->kept->runs.count)
+        review(model, reviewer->ready_ns, true);
+    reviewer->kept->reviewed_ns = reviewer->ready_ns;
     while (waker_wait(&reviewer->waker, 3600 * NS_PER_SECOND))
         review(model, reviewer->due_ns, false);
     review(model, boot_ns(), true);
     return NULL;
+}
+
+static int start(struct model *model, struct error *error)
+{
+    (void)error;
+    struct reviewer *reviewer = reviewer_of(model);
+    reviewer->ended.kept = &reviewer->kept->runs;
+    return 0;
 }
 
 static void ready(struct model *model)
@@ -277,6 +308,7 @@ static void on_stopping(struct model *model, const struct change *change)
 static void stop(struct model *model)
 {
     inbox_free(&reviewer_of(model)->inbox);
+    ended_runs_free(&reviewer_of(model)->ended);
 }
 
 static void on_sampled(struct model *model, const struct change *change)
@@ -296,7 +328,7 @@ static void on_window_ended(struct model *model, const struct change *change)
 
 static void on_ended(struct model *model, const struct change *change)
 {
-    inbox_add_ended(&reviewer_of(model)->inbox, change->container);
+    ended_runs_add(&reviewer_of(model)->ended, model, change);
 }
 
 static void on_removed(struct model *model, const struct change *change)
@@ -306,6 +338,9 @@ static void on_removed(struct model *model, const struct change *change)
 
 const struct module review_module = {
     .state_size = sizeof(struct reviewer),
+    .region_name = "review",
+    .region_size = sizeof(struct kept_review),
+    .start = start,
     .ready = ready,
     .stop = stop,
     .on[CHANGE_ENDED] = on_ended,

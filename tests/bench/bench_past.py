@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shutil
+import struct
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from harness.stores import DAY, HOUR, encode_hour, open_store, store_bytes
 from harness.unpacked import unpacked
 
 SPAN_SECONDS = 60
+LOG_CHUNKS = 2500
 ATOP_SECONDS = 600  # between its samples, by default
 OTHER_THREADS = "ticker", "watcher", "exits", "sockets", "oom", "disk-space", "disk-limits"
 
@@ -38,10 +40,26 @@ def record_servers(bed):
     return daemon.state_dir
 
 
+def add_events(store, containers, start, end):
+    """100,000 of them, evenly over the time, in the form that profilefs-store(5) gives."""
+    dice, step_us = random.Random(1), (end - start) * 10**6 // (LOG_CHUNKS * 40)
+    for chunk in range(LOG_CHUNKS):
+        numbers = [start * 10**6 + (chunk * 40 + each) * step_us for each in range(40)]
+        events = b""
+        for number in numbers:
+            name = name_of(dice.randrange(containers))
+            texts = f"{name}\0\0/{name}\0cpu_limit: from 1 CPU to 2 CPUs\0".encode()
+            events += struct.pack("<HBBBIQQQ", 33 + len(texts), 5, 31, 0, 0, number, number // 1000,
+                                  0) + texts
+        store.put("events", "log", events, part=numbers[0], written=numbers[-1] // 10**6)
+
+
 def stock(bed, servers, containers, users, hours):
     state_dir = shutil.copytree(servers, bed.folder() / "state")
     end = int(run(BUILD / "tests/tools/fill_past", state_dir, containers, users, hours,
                   timeout=900).stdout)
+    with open_store(state_dir) as store:
+        add_events(store, containers, end - hours * HOUR, end)
     return state_dir, end
 
 
@@ -49,7 +67,7 @@ def cold_reads(bed, report, state_dir, end, containers, hours):
     """Each of a moment that nobody has read, with none of the store in the page cache."""
     daemon, dice = bed.daemon(window=WINDOW_SECONDS, state_dir=state_dir), random.Random(1)
     wait_until(lambda: daemon.status()["store"] == "ok", "the store")
-    for what in "containers/NAME/summary", "containers/NAME/report.html", "top":
+    for what in "containers/NAME/summary", "containers/NAME/report.html", "node/report.html", "top":
         times = []
         for _ in range(40):
             for file in state_dir.glob("store.db*"):
@@ -59,7 +77,7 @@ def cold_reads(bed, report, state_dir, end, containers, hours):
             path = f"at/@{end - dice.randrange(1, hours * HOUR - 600)}/{what}".replace(
                 "NAME", name_of(dice.randrange(containers)))
             times.append(timed(lambda: daemon.read(path))() * 1e3)
-        report.figure(f"  cold read of {what.split('/')[-1]}, median", sorted(times)[20], "ms")
+        report.figure(f"  cold read of {what.replace('containers/', '')}, median", sorted(times)[20], "ms")
         report.figure("    the slowest of 40", max(times), "ms", at_most=50)
     daemon.stop()
 
@@ -72,7 +90,7 @@ def measure_week(bed, report, servers):
         report.figure("a busy container's minutes", past_bytes.fetchone()[0] / 700e3, "kB a day")
         hour = encode_hour([busy_row(noise, 60) for _ in range(60)])
         store.add_history([*map(name_of, range(100))], 7 * 24, hour)
-    report.figure("7 days of 100, with their history and the log",
+    report.figure("7 days of 100, with their history and 100,000 events",
                   store_bytes(state_dir) / 2**20 + LOG_MB, "MiB", at_most=DEFAULT_LIMIT_MB)
     cold_reads(bed, report, state_dir, end, 100, 7 * 24)
     shutil.rmtree(state_dir)

@@ -13,7 +13,8 @@ def recorded(daemon, now=time.time):
     """The present time, once the window that it lies in has been recorded."""
     def kept():
         when = now()
-        wait_until(lambda: daemon.read(f"{at(when)}/node/info"), "the window's record", timeout=3)
+        wait_until(lambda: daemon.read(f"{at(when)}/node/info"), "the window's record",
+                   timeout=2 + daemon.options.get("window", 1))
         return when
 
     return wait_until(kept, "a recorded moment")

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import signal
 import subprocess
 import time
@@ -91,11 +92,48 @@ def test_a_run_that_fails_is_kept_though_the_next_begins_in_its_window(bed, cgro
     assert "failed" in found
 
 
+def end_run(daemon, cgroup, status):
+    """Gives a time at which it has just ended."""
+    process = cgroup.work(f"ready input exit {status}", stdin=subprocess.PIPE).ready()
+    wait_until(lambda: daemon.keyed("containers/a/info")["state"] == "running", "its start")
+    process.communicate("\n")
+    ended = time.time()
+    wait_until(lambda: daemon.keyed("exited/a/info")["reason"] == f"exit:{status}", "its end")
+    return ended
+
+
+@pytest.mark.parametrize("then", ["a clean run", "a crash"])
+def test_a_run_that_fails_is_kept_whatever_follows_in_its_window(bed, cgroups, then):
+    daemon, cgroup = bed.daemon(window=3), cgroups.child("a")
+    recorded(daemon)
+    ended = end_run(daemon, cgroup, 3)
+    if then == "a clean run":
+        end_run(daemon, cgroup, 0)
+    cgroup.remove()
+    if then == "a crash":
+        daemon.kill_worker()
+    recorded(daemon)
+    assert daemon.keyed(f"{at(ended)}/containers/a/info")["reason"] == "exit:3"
+    assert daemon.table(f"{at(ended)}/containers/a/diagnosis")[0]["rule"] == "failed"
+    assert "failed: " in daemon.read("events")
+
+
+def test_a_time_of_day_is_the_latest_though_the_clock_has_yet_to_reach_it_again(bed, cgroups):
+    clocks = Clocks(bed)
+    daemon = bed.daemon(**clocks.options)
+    when = mark(daemon, cgroups, "a")
+    clocks.set(wall=-600)
+    assert names(daemon, f"at/{time.strftime('%T', time.gmtime(when))}Z") == ["a"]
+
+
 def test_a_step_of_the_clock_moves_nothing(bed, cgroups):
     clocks = Clocks(bed)
     daemon = bed.daemon(**clocks.options)
     first = mark(daemon, cgroups, "first")
+    report = f"{at(first)}/containers/first/report.html"
+    marks = re.findall("<circle [^>]*>", daemon.read(report))
     clocks.set(wall=HOUR)
+    assert marks and re.findall("<circle [^>]*>", daemon.read(report)) == marks
     ahead = mark(daemon, cgroups, "ahead", clocks.time)
     assert names(daemon, at(first)) == ["first"] and names(daemon, at(ahead)) == ["ahead"]
     assert is_absent(daemon, at(first + HOUR)) and is_absent(daemon, at(ahead - HOUR))

@@ -1,4 +1,5 @@
 /* The log of events in a real store, and how findings become events. */
+#include "fs/record/store/clock.h"
 #include "tests/unit/checks.h"
 
 #include "fs/record/events/episodes.h"
@@ -37,11 +38,45 @@ typedef LIST_OF(unsigned) counts;
 static void gather(const struct event_selection *selection, uint64_t *cursor, counts *found)
 {
     CLEANUP(buffer_free) struct buffer events = {0};
-    assert_int_equal(log_gather(&the_log, selection, cursor, &events), 0);
+    assert_int_equal(log_gather(&the_log, selection, NULL, cursor, &events), 0);
     struct slice rest = slice_of_buffer(&events);
     for (struct logged_event event; event_take(&rest, &event);)
         LIST_APPEND(found, (unsigned)strtoul(event.message, NULL, 10));
     assert_int_equal(rest.length, 0);
+}
+
+TEST(a_range_has_the_latest_events_before_its_end_and_few_others)
+{
+    enum {
+        EVENTS = 6000,
+        UNTIL = 5000,
+        LATEST = 700
+    };
+    open_log();
+    double first = store_clock(the_log.store)->time_at_boot + (double)boot_ns() / NS_PER_SECOND;
+    double skew = (double)store_clock_skew(store_clock(the_log.store));
+    for (unsigned count = 0; count < EVENTS; count++) {
+        char message[16];
+        (void)snprintf(message, sizeof(message), "%u", count);
+        struct logged_event event = {.time = floor(first) + skew + (count >= UNTIL),
+                                     .name = "c",
+                                     .job = "",
+                                     .cgroup = "/c",
+                                     .message = message};
+        assert_int_equal(log_add(&the_log, count % 3, &event), 0);
+    }
+    reopen_log();
+
+    CLEANUP(buffer_free) struct buffer events = {0};
+    struct event_range range = {first - 1, floor(first) + 0.5, LATEST};
+    assert_int_equal(log_gather(&the_log, &everything, &range, &(uint64_t){0}, &events), 0);
+    CLEANUP(list_free) counts found = {0};
+    struct slice rest = slice_of_buffer(&events);
+    for (struct logged_event event; event_take(&rest, &event);)
+        LIST_APPEND(&found, (unsigned)strtoul(event.message, NULL, 10));
+    assert_in_range(found.count, LATEST, UNTIL / 2);
+    for (unsigned i = 1; i <= LATEST; i++)
+        assert_int_equal(found.items[found.count - i], UNTIL - i);
 }
 
 TEST(readers_at_any_pace_get_each_event_once_and_in_order)
@@ -208,6 +243,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(readers_at_any_pace_get_each_event_once_and_in_order),
+        STORE_TEST(a_range_has_the_latest_events_before_its_end_and_few_others),
         STORE_TEST(a_flood_pushes_out_only_its_own_oldest),
         cmocka_unit_test(a_container_has_its_name_its_cgroup_and_what_is_inside),
         cmocka_unit_test(a_finding_is_told_once_however_it_hovers),

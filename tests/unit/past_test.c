@@ -251,12 +251,33 @@ TEST(past_the_limit_whoever_has_most_loses_the_oldest)
         assert_true(windows_at("modest", window) && windows_at(NODE_ENTRY, window));
 }
 
+static void ending_in_the_minute(int window, struct profile *profile)
+{
+    profile_set_text(profile, TEXT_STATE, window % A_MINUTE < 2 ? "running" : "empty");
+}
+
+static void a_short_job(int window)
+{
+    record(0, "job", window, ending_in_the_minute);
+}
+
+TEST(the_time_in_which_it_ran_is_not_merged_with_the_time_after)
+{
+    run_windows(0, AN_HOUR + 2 * A_MINUTE + 1, a_short_job);
+    assert_int_equal(windows_at("job", 0), 2);
+    assert_int_equal(windows_at("job", 3), 4);
+    CLEANUP(profile_free) struct profile profile;
+    assert_int_equal(read_at("job", 1, &profile), 0);
+    assert_true(profile_in_state(&profile, "running"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_minute_keeps_sums_peaks_and_the_worst_findings),
         STORE_TEST(every_window_stays_from_five_minutes_before_an_incident_until_it_clears),
         STORE_TEST(a_minute_answers_only_for_the_windows_and_the_container_that_it_is_of),
+        STORE_TEST(the_time_in_which_it_ran_is_not_merged_with_the_time_after),
         STORE_TEST(past_the_limit_whoever_has_most_loses_the_oldest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -162,7 +162,7 @@ static int send_due(struct event_sender *sender)
     /* Only now, so that a backlog stays in the log, which has a limit. */
     CLEANUP(buffer_free) struct buffer news = {0};
     uint64_t cursor = sender->cursor;
-    int result = events_gather(sender->model, &(struct event_selection){.kind = SUBJECT_NODE},
+    int result = events_gather(sender->model, &(struct event_selection){.kind = SUBJECT_NODE}, NULL,
                                &cursor, &news);
     /* Only the disk has the start of the batch, so the next one begins. */
     if (result < 0 && sender->cursor < sender->sent) {

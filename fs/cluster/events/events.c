@@ -87,9 +87,10 @@ static void gathering_free(struct gathering *gathering)
 }
 
 static int gather_own(struct model *model, struct event_bookmark *bookmark,
-                      struct gathering *gathering)
+                      const struct event_range *range, struct gathering *gathering)
 {
-    int result = events_gather(model, &bookmark->selection, &bookmark->cursor, &gathering->events);
+    int result =
+        events_gather(model, &bookmark->selection, range, &bookmark->cursor, &gathering->events);
     struct slice rest = slice_of_buffer(&gathering->events);
     struct logged_event event;
     for (size_t offset = 0; result == 0 && event_take(&rest, &event);
@@ -209,14 +210,15 @@ static void merge(struct gathering *gathering)
 }
 
 int events_read_on(struct model *model, const struct view *view, struct buffer *bookmark,
-                   uint64_t began_ns, event_visitor *visit, void *context)
+                   const struct event_range *range, uint64_t began_ns, event_visitor *visit,
+                   void *context)
 {
     CLEANUP(gathering_free) struct gathering gathering = {0};
     struct event_bookmark *start = bookmark_in(bookmark);
     struct channel channel = channel_of(model, start);
     if (channel.type && !may_wait())
         return -EAGAIN;
-    int result = *start->node ? 0 : gather_own(model, start, &gathering);
+    int result = *start->node ? 0 : gather_own(model, start, range, &gathering);
     if (result == 0 && channel.type)
         result = gather_others(model, channel, began_ns, bookmark, &gathering);
     if (result < 0)

@@ -8,6 +8,7 @@
 #include "profilefs/cluster/feeds.h"
 #include "profilefs/cluster/sender.h"
 #include "profilefs/model/module.h"
+#include "profilefs/record/past.h"
 
 static uint64_t wake_sender(void *model)
 {
@@ -41,8 +42,7 @@ static void stop(struct model *model)
 
 struct table_in_making {
     event_rows *rows;
-    double until;
-    int64_t skew;
+    double until, skew; /* by the wall clock as it was at the subject's time */
     bool failed;
 };
 
@@ -52,7 +52,8 @@ static void add_row(const struct logged_event *event, void *context)
     struct table_in_making *making = context;
     event_rows *rows = making->rows;
     size_t most = schema_tables[TABLE_EVENTS].rows_max;
-    if (event->time >= making->until)
+    double plotted = event->time + (event->remote ? 0 : making->skew - (double)event->skew);
+    if (plotted >= making->until)
         return;
     if (rows->count == most) {
         rows->count = most - most / 4;
@@ -63,7 +64,7 @@ static void add_row(const struct logged_event *event, void *context)
     if (!row)
         return;
     row->time = event->time;
-    row->plotted = event->time + (event->remote ? 0 : (double)making->skew - (double)event->skew);
+    row->plotted = plotted;
     row->severity = event->severity;
     TEXT_COPY(row->event, event_names[event->kind]);
     TEXT_COPY(row->name, event->name);
@@ -80,14 +81,18 @@ static void relate(struct read_context *context, const struct subject *subject, 
     struct table_in_making making = {
         .rows = &profile->events,
         .until = subject->at_ms ? floor((double)subject->at_ms / 1e3) + 1 : INFINITY,
-        .skew = events_skew(model),
+        .skew = (double)events_skew(model),
     };
+    bool past = subject->at_ms && !*subject->node && past_skew(model, subject, &making.skew) == 0;
+    struct event_range range = {making.until - making.skew - PAST_PLOT_SECONDS,
+                                making.until - making.skew, schema_tables[TABLE_EVENTS].rows_max};
     /* The profile may have used up the read's time in waiting for the same server. */
     uint64_t began_ns = MIN(boot_ns(), context->deadline_ns - NS_PER_SECOND);
     CLEANUP(buffer_free) struct buffer bookmark = {0};
     profile->measured[TABLE_EVENTS] =
         event_bookmark_make(subject, profile, &bookmark) == 0 &&
-        events_read_on(model, context->view, &bookmark, began_ns, add_row, &making) == 0 &&
+        events_read_on(model, context->view, &bookmark, past ? &range : NULL, began_ns, add_row,
+                       &making) == 0 &&
         !making.failed;
 }
 

@@ -15,7 +15,7 @@ struct events {
     struct teller teller;
     struct waker waker;
     pthread_t thread;
-    bool has_thread;
+    bool has_thread, has_learnt;
 
     pthread_mutex_t listeners_lock; /* held while they are called */
     struct {
@@ -94,9 +94,22 @@ static int start(struct model *model, struct error *error)
     return 0;
 }
 
+/* So that the first reader of a container's events need not read all the chunks. */
+static void learn_filters(void *context)
+{
+    struct events *events = context;
+    CLEANUP(buffer_free) struct buffer none = {0};
+    struct event_selection nobody = {.kind = SUBJECT_JOB, .name = "/"};
+    if (!events->has_learnt)
+        log_gather(&events->teller.log, &nobody, NULL, &(uint64_t){0}, &none);
+    events->has_learnt = true;
+}
+
 static void ready(struct model *model)
 {
     struct events *events = events_of(model);
+    store_set_task(store_of(model), COLLECTION_EVENTS, learn_filters, events);
+    store_wake(store_of(model));
     UPDATING(model);
     teller_get_ready(&events->teller);
     int failure = pthread_create(&events->thread, NULL, run, events);
@@ -108,6 +121,7 @@ static void ready(struct model *model)
 static void stop(struct model *model)
 {
     struct events *events = events_of(model);
+    store_set_task(store_of(model), COLLECTION_EVENTS, NULL, NULL);
     waker_stop(&events->waker);
     if (events->has_thread)
         pthread_join(events->thread, NULL);
@@ -206,10 +220,10 @@ void events_note_kills(struct model *model, const struct noted_kill *kills, size
     store_end(store_of(model));
 }
 
-int events_gather(struct model *model, const struct event_selection *selection, uint64_t *cursor,
-                  struct buffer *events)
+int events_gather(struct model *model, const struct event_selection *selection,
+                  const struct event_range *range, uint64_t *cursor, struct buffer *events)
 {
-    return log_gather(&teller_of(model)->log, selection, cursor, events);
+    return log_gather(&teller_of(model)->log, selection, range, cursor, events);
 }
 
 enum event_news events_peek(struct model *model, const struct event_selection *selection,

@@ -10,6 +10,9 @@
 #define LIFETIME_US (7 * DAY * US_PER_SECOND)
 #define CHUNK_SPAN_US (DAY * US_PER_SECOND) /* a chunk lasts for as long as its latest event */
 #define OPEN_CHUNKS_MAX 128
+#define LATE_SECONDS                                                                               \
+    (11 * MINUTE) /* a finding is logged after the longest window and its review                   \
+                   */
 
 /* Open files have cursors, so numbers must go on rising even if the store's clock is guessed. */
 static const struct store_key last_key = {.collection = COLLECTION_MARKS, .name = "events"};
@@ -266,12 +269,14 @@ enum event_news log_peek(struct event_log *log, const struct event_selection *se
 
 struct wanted {
     struct store_key key;
+    uint64_t last; /* none of its events has a higher number */
     bool known;
 };
 
 /* What one reader is to get: up to `floor` from these chunks, and the rest from memory. */
 struct plan {
     uint64_t after, floor, last;
+    struct event_range range;
     LIST_OF(struct wanted) chunks;
     struct buffer recent;
 };
@@ -280,6 +285,11 @@ static void plan_free(struct plan *plan)
 {
     LIST_FREE(&plan->chunks);
     buffer_free(&plan->recent);
+}
+
+static int latest_first(const void *left, const void *right)
+{
+    return COMPARE(((const struct wanted *)right)->last, ((const struct wanted *)left)->last);
 }
 
 static int make_plan(struct event_log *log, const struct event_selection *selection,
@@ -297,15 +307,18 @@ static int make_plan(struct event_log *log, const struct event_selection *select
         const struct payer *payer = &log->payers.items[i];
         LIST_EACH(chunk, &payer->chunks) {
             bool latest = chunk + 1 == payer->chunks.items + payer->chunks.count;
-            if ((latest ? payer->last : chunk[1].part) <= plan->after ||
-                chunk->part > plan->floor ||
+            uint64_t last = MIN(latest ? payer->last : chunk[1].part, chunk->part + CHUNK_SPAN_US);
+            if (last <= plan->after || chunk->part > plan->floor ||
+                (double)last < plan->range.from * US_PER_SECOND ||
+                (double)chunk->part > (plan->range.until + LATE_SECONDS) * US_PER_SECOND ||
                 (chunk->known && !event_filter_may_have(&chunk->filter, selection)))
                 continue;
-            struct wanted wanted = {chunk_key(payer->id, chunk->part), chunk->known};
+            struct wanted wanted = {chunk_key(payer->id, chunk->part), last, chunk->known};
             if (LIST_APPEND(&plan->chunks, wanted) < 0)
                 return -ENOMEM;
         }
     }
+    LIST_SORT(&plan->chunks, latest_first);
     return plan->recent.failed ? -ENOMEM : 0;
 }
 
@@ -313,6 +326,16 @@ struct stored {
     uint64_t number;
     size_t offset, length;
 };
+typedef LIST_OF(struct stored) stored_list;
+
+/* Whether enough have been found that are later than any in this chunk and those after it. */
+static bool has_enough(const stored_list *found, const struct wanted *next, size_t enough)
+{
+    size_t later = 0;
+    for (size_t i = 0; found->count >= enough && i < found->count; i++)
+        later += found->items[i].number > next->last;
+    return later >= enough;
+}
 
 static int compare_numbers(const void *left, const void *right)
 {
@@ -337,9 +360,11 @@ static int read_chunks(struct event_log *log, const struct event_selection *sele
                        const struct plan *plan, struct buffer *events)
 {
     CLEANUP(buffer_free) struct buffer found = {0};
-    CLEANUP(list_free) LIST_OF(struct stored) order = {0};
+    CLEANUP(list_free) stored_list order = {0};
     int shortfall = 0;
     LIST_EACH(wanted, &plan->chunks) {
+        if (has_enough(&order, wanted, plan->range.latest))
+            break;
         CLEANUP(buffer_free) struct buffer chunk = {0};
         int result = store_get(log->store, &wanted->key, &chunk);
         if (result < 0 && result != -ENOENT && result != -ENODATA)
@@ -349,6 +374,7 @@ static int read_chunks(struct event_log *log, const struct event_selection *sele
             learn_filter(log, &wanted->key, rest);
         for (struct logged_event event; event_take(&rest, &event);) {
             if (event.number <= plan->after || event.number > plan->floor ||
+                event.time - (double)event.skew >= plan->range.until ||
                 !event_is_selected(selection, &event))
                 continue;
             size_t offset = found.length;
@@ -373,11 +399,13 @@ static bool has_listed(struct event_log *log, uint64_t cursor)
     return enough || (may_wait() && list_chunks(log, NULL, NULL) == 0);
 }
 
-int log_gather(struct event_log *log, const struct event_selection *selection, uint64_t *cursor,
-               struct buffer *events)
+int log_gather(struct event_log *log, const struct event_selection *selection,
+               const struct event_range *range, uint64_t *cursor, struct buffer *events)
 {
     bool listed = has_listed(log, *cursor);
-    CLEANUP(plan_free) struct plan plan = {.after = *cursor ?: expired_until(log)};
+    CLEANUP(plan_free)
+    struct plan plan = {.after = *cursor ?: expired_until(log),
+                        .range = range ? *range : (struct event_range){0, INFINITY, SIZE_MAX}};
     int result = make_plan(log, selection, &plan);
     if (result < 0)
         return result;

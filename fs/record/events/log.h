@@ -6,6 +6,7 @@
 
 #include "fs/record/events/event_filter.h"
 #include "profilefs/base/pace.h"
+#include "profilefs/record/events.h"
 #include "profilefs/record/store.h"
 
 #define CHUNK_NAME "log" /* the collection's other records have paths for names */
@@ -50,7 +51,7 @@ struct payer *log_payer(struct event_log *log, uid_t id);
 int log_add(struct event_log *log, uid_t payer, const struct logged_event *event); /* numbers it */
 
 /* As events_gather and events_peek. */
-int log_gather(struct event_log *log, const struct event_selection *selection, uint64_t *cursor,
-               struct buffer *events);
+int log_gather(struct event_log *log, const struct event_selection *selection,
+               const struct event_range *range, uint64_t *cursor, struct buffer *events);
 enum event_news log_peek(struct event_log *log, const struct event_selection *selection,
                          uint64_t *cursor);

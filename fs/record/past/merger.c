@@ -92,6 +92,12 @@ static bool have_one_origin(const struct profile *a, const struct profile *b)
            fmax(a->figures.of[FIGURE_UID], -1) == fmax(b->figures.of[FIGURE_UID], -1);
 }
 
+static bool can_blend(const struct profile *a, const struct profile *b)
+{
+    return have_one_origin(a, b) &&
+           strcmp(a->texts[TEXT_STATE] ?: "", b->texts[TEXT_STATE] ?: "") == 0;
+}
+
 static void add_blend(struct frame_writer *writer, struct byte_reader name, uint64_t *windows,
                       struct blend *blend)
 {
@@ -123,7 +129,7 @@ static int merge_name(struct windows *windows, struct byte_reader name, bool kee
             } else if (keep || entry->apart) {
                 frame_add(writer, name, UINT64_C(1) << i, entry->apart, &profile);
             } else {
-                if (!have_one_origin(&blend.profile, &profile))
+                if (!can_blend(&blend.profile, &profile))
                     add_blend(writer, name, &blended, &blend);
                 result = result ?: blend_add(&blend, &profile, (double)(span->to - span->from));
                 blended |= UINT64_C(1) << i;

@@ -72,19 +72,32 @@ static void on_review_ended(struct model *model, const struct change *change)
     }
 }
 
-/* If the clock was set back over that time in this boot, the boot clock tells which was later. */
-static int find_latest(struct past *past, struct subject *node)
+/*
+ * If the clock was set back in this boot, it may have shown that time twice, or on a day that is
+ * now to come. The boot clock tells which was latest.
+ */
+static int find_latest(struct past *past, const struct moment *moment, int64_t wall_offset_ms,
+                       struct subject *node)
 {
-    CLEANUP(minutes_free) minute_list found = {0};
-    int result = minutes_find(past->scenes.store, NULL, (int64_t)node->at_ms, &found);
-    for (size_t i = 0; found.count > 1 && i < found.count; i++) {
-        const struct minute_index *minute = &found.items[i];
-        int window = minute_window_at(minute, (int64_t)node->at_ms - minute->wall_offset_ms);
-        uint32_t second = (uint32_t)(minute->windows[window].to / 1000);
-        if (strcmp(minute->boot, past->scenes.boot) == 0 && second > node->boot_second)
-            node->boot_second = second;
+    const int64_t instants[] = {moment->ms, moment->next_ms};
+    int64_t latest_ms = moment->ms - wall_offset_ms;
+    for (size_t each = 0; each < COUNT_OF(instants); each++) {
+        CLEANUP(minutes_free) minute_list found = {0};
+        if (minutes_find(past->scenes.store, NULL, instants[each], &found) < 0)
+            return -EIO;
+        if (each == 0 && found.count)
+            latest_ms = INT64_MIN;
+        LIST_EACH(minute, &found) {
+            int window = minute_window_at(minute, instants[each] - minute->wall_offset_ms);
+            int64_t end_ms = minute->windows[window].to;
+            if (strcmp(minute->boot, past->scenes.boot) != 0 || end_ms <= latest_ms)
+                continue;
+            latest_ms = end_ms;
+            node->at_ms = (uint64_t)instants[each];
+            node->boot_second = each || found.count > 1 ? (uint32_t)(end_ms / 1000) : 0;
+        }
     }
-    return result < 0 ? -EIO : 0;
+    return 0;
 }
 
 int past_find(struct model *model, const char *name, struct subject *node)
@@ -101,9 +114,10 @@ int past_find(struct model *model, const char *name, struct subject *node)
     if (ago && moment.ms < uptime_ms)
         node->boot_second = (uint32_t)((uptime_ms - moment.ms) / 1000);
     CLEANUP(scene_close) struct scene *scene = NULL;
-    int result = !node->at_ms                   ? -ENOENT
-                 : moment.kind == MOMENT_LATEST ? find_latest(past, node)
-                                                : 0;
+    int result = !node->at_ms ? -ENOENT
+                 : moment.kind == MOMENT_LATEST
+                     ? find_latest(past, &moment, now_ms - uptime_ms, node)
+                     : 0;
     result = result ?: scene_open(&past->scenes, node, &scene);
 
     /* It is before the boot, but the clock has been set forward since. */
@@ -124,17 +138,32 @@ int past_find(struct model *model, const char *name, struct subject *node)
     return 0;
 }
 
+static double skew_of(const struct minute_index *minute)
+{
+    return (double)(minute->wall_offset_ms - minute->store_offset_ms) / 1e3;
+}
+
+int past_skew(struct model *model, const struct subject *subject, double *skew)
+{
+    CLEANUP(scene_close) struct scene *scene = NULL;
+    int result = scene_open(&past_of(model)->scenes, subject, &scene);
+    if (result == 0)
+        *skew = round(skew_of(&scene->minute));
+    return result;
+}
+
 /* Its rows are dated by the clock as it is now, and are given the dates that they had then. */
 static void add_history(struct model *model, const struct scene *scene,
                         const struct subject *subject, source_set sources, struct profile *profile)
 {
     double skew = (double)store_clock_skew(store_clock(store_of(model)));
-    double skew_then = (double)(scene->minute.wall_offset_ms - scene->minute.store_offset_ms) / 1e3;
+    double skew_then = skew_of(&scene->minute);
     double until = floor(profile->figures.of[FIGURE_TIME] - skew_then) + skew;
     struct history_key key = {subject->kind, subject->name,
                               (uid_t)fmax(profile->figures.of[FIGURE_UID], 0)};
     history_fill(model, &key, SOURCES(SOURCE_HISTORY),
-                 until - (double)(WANTS(sources, SOURCE_HISTORY) ? DAY : HOUR), until, profile);
+                 until - (WANTS(sources, SOURCE_HISTORY) ? PAST_PLOT_SECONDS : HOUR), until,
+                 profile);
     history_rows *rows = &profile->history;
     while (rows->count && rows->items[rows->count - 1].time > until)
         rows->count--;

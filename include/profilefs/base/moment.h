@@ -9,7 +9,8 @@ struct moment {
         MOMENT_LATEST, /* a time of day, which means the last that the clock showed */
         MOMENT_AGO,
     } kind;
-    int64_t ms; /* since 1970, or else ago */
+    int64_t ms;      /* since 1970, or else ago */
+    int64_t next_ms; /* for a time of day: when the clock will next show it */
 };
 
 /*

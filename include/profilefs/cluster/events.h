@@ -31,11 +31,13 @@ void event_bookmark_rewind(struct buffer *bookmark);
 /*
  * Visits what the view may know of the events after the bookmark, and moves that. Another node's
  * container is NODE/NAME in a job and in the cluster. It asks may_wait. Only a first read waits for
- * the network, for a time that counts from `began_ns`.
+ * the network, for a time that counts from `began_ns`. `range` is optional, and of this node's
+ * events.
  */
 typedef void event_visitor(const struct logged_event *event, void *context);
 int events_read_on(struct model *model, const struct view *view, struct buffer *bookmark,
-                   uint64_t began_ns, event_visitor *visit, void *context);
+                   const struct event_range *range, uint64_t began_ns, event_visitor *visit,
+                   void *context);
 
 /* Whether events_read_on would need no wait. These two need none themselves, nor `others`. */
 bool events_are_at_hand(struct model *model, const struct event_bookmark *bookmark);
