@@ -19,6 +19,7 @@ struct cpu_meter {
     struct cpu_marks *kept; /* the node's, then one for each slot */
     pthread_mutex_t lock;
     _Atomic uint64_t latest_begin_ns;
+    struct cgroup_cache cache;
 };
 extern const struct module cpu_percent_module;
 
@@ -34,10 +35,12 @@ static bool belong_to(const struct cpu_marks *marks, const struct container *con
            (marks->serial == container->serial && marks->started_ns == container->started_ns);
 }
 
-static struct mark read_mark(const struct container *container, struct figures *figures)
+static struct mark read_mark(struct cpu_meter *meter, const struct container *container,
+                             uint64_t batch_ns, struct figures *figures)
 {
     if (container)
-        cgroup_read_cpu(&container->cgroup, figures);
+        cgroup_read_cpu_in(&(struct cgroup_batch){&meter->cache, batch_ns, container->tenant},
+                           &container->cgroup, figures);
     else
         node_read_cpu(figures);
     double usage = figures->of[FIGURE_CPU_USAGE_US];
@@ -50,7 +53,7 @@ static void on_started(struct model *model, const struct change *change)
     const struct container *container = change->container;
     struct figures figures;
     figures_clear(&figures);
-    struct mark mark = read_mark(container, &figures);
+    struct mark mark = read_mark(meter, container, 0, &figures);
 
     LOCKED(&meter->lock);
     struct cpu_marks *marks = marks_of(meter, container);
@@ -106,11 +109,12 @@ static void fill(const struct target *target, source_set sources, struct profile
     struct figures *figures = &profile->figures;
     const struct container *container = target->container;
     bool running = !container || container->running;
-    struct mark base = base_of(model_state(target->model, &cpu_percent_module), container);
+    struct cpu_meter *meter = model_state(target->model, &cpu_percent_module);
+    struct mark base = base_of(meter, container);
     if (running && !target->batch_ns && base.at_ns + SHORTEST_SPAN_NS > target->now_ns &&
         may_wait())
         sleep_until_boot_ns(base.at_ns + SHORTEST_SPAN_NS);
-    struct mark now = read_mark(container, figures);
+    struct mark now = read_mark(meter, container, target->batch_ns, figures);
     if (!now.at_ns)
         return;
 
@@ -126,12 +130,19 @@ static void fill(const struct target *target, source_set sources, struct profile
     figures->of[FIGURE_CPU_WINDOW_MS] = (double)span_ns / (double)NS_PER_MS;
 }
 
+static void stop(struct model *model)
+{
+    struct cpu_meter *meter = model_state(model, &cpu_percent_module);
+    cgroup_cache_free(&meter->cache);
+}
+
 const struct module cpu_percent_module = {
     .state_size = sizeof(struct cpu_meter),
     .region_name = "cpu_marks",
     .region_size = (CONTAINER_SLOTS + 1) * sizeof(struct cpu_marks),
     .start = start,
     .ready = ready,
+    .stop = stop,
     .sources = SOURCE_LIST(SOURCE_CPU),
     .fill = fill,
     .on[CHANGE_STARTED] = on_started,

@@ -47,6 +47,27 @@ int cgroup_read_cpu(const struct cgroup *cgroup, struct figures *figures)
     return result;
 }
 
+/* The root's file adds nothing up. */
+static void flush_times(const struct cgroup *level, union ancestry *ancestry)
+{
+    struct record record;
+    if (!ancestry->flushed && strcmp(level->path, "/") != 0)
+        ancestry->flushed =
+            cgroup_read_record(level, level->hierarchies->unified, "cpu.stat", &record) == 0;
+}
+
+/*
+ * To add up one cgroup's time, the kernel searches a list of all its siblings that have run. A read
+ * of an ancestor empties those lists in one pass.
+ */
+int cgroup_read_cpu_in(const struct cgroup_batch *batch, const struct cgroup *cgroup,
+                       struct figures *figures)
+{
+    if (batch->since_ns && cgroup_is_in(cgroup, cgroup->hierarchies->unified))
+        cgroup_read_ancestry(batch, cgroup, flush_times, &(union ancestry){.flushed = false});
+    return cgroup_read_cpu(cgroup, figures);
+}
+
 int cgroup_read_pressure(const struct cgroup *cgroup, struct figures *figures)
 {
     static const char *const files[PRESSURE_COUNT] = {"cpu.pressure", "io.pressure",

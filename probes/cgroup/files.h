@@ -66,6 +66,7 @@ union ancestry {
     struct {
         double cpus, period_us;
     } quota;
+    bool flushed;
 };
 
 /* Adds what one cgroup says to what those above it do. */

@@ -22,6 +22,7 @@
 #define SURVEYS_PER_TICK 2
 #define SURVEYS_PER_WINDOW 4
 #define LOOKS_PER_WINDOW 8
+#define ROOMY_WINDOWS 6 /* between surveys of the node, while nothing is known to be tight */
 
 /* To listen costs every system call, so no tenant may keep it up for long. */
 #define LISTEN_NS (60 * NS_PER_SECOND)
@@ -64,7 +65,7 @@ struct space {
     struct pace listening;
     uint64_t listening_ns; /* since when, or 0 */
     uint64_t round_ns;
-    uint32_t next_slot;
+    uint32_t rounds, next_slot;
 };
 extern const struct module space_module;
 
@@ -299,7 +300,10 @@ static void survey_due(struct space *space)
 /* The node, and the next few containers that have mounts of their own. */
 static void survey_in_turn(struct space *space)
 {
-    struct writer *writer = writer_of(space, &(struct holders){0});
+    bool due = space->rounds++ % ROOMY_WINDOWS == 0;
+    LIST_EACH(known, &space->writers)
+        due |= known->tight.count > 0;
+    struct writer *writer = due ? writer_of(space, &(struct holders){0}) : NULL;
     if (writer)
         survey_writer(space, writer);
     uint64_t hosts = 0, own;

@@ -72,6 +72,8 @@ struct cgroup_batch {
 
 /* Each fails if the cgroup has been removed, or if no hierarchy has the controller for it. */
 int cgroup_read_cpu(const struct cgroup *cgroup, struct figures *figures);
+int cgroup_read_cpu_in(const struct cgroup_batch *batch, const struct cgroup *cgroup,
+                       struct figures *figures);
 int cgroup_read_throttling(const struct cgroup *cgroup, struct figures *figures); /* own periods */
 int cgroup_read_memory_mb(const struct cgroup *cgroup, struct figures *figures);
 int cgroup_read_memory(const struct cgroup *cgroup, struct figures *figures);
