@@ -1,5 +1,6 @@
 #include "fs/record/past/frame.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 #include <zstd.h>
@@ -58,6 +59,22 @@ void frame_free(struct frame *frame)
     *frame = (struct frame){0};
 }
 
+#define STORED_NAME_SIZE 40
+
+/* With the time in the name, all payers' keys for one moment lie together in the store's index. */
+static struct store_key stored_key(const struct store_key *key, char name[static STORED_NAME_SIZE])
+{
+    (void)snprintf(name, STORED_NAME_SIZE, "%s%010" PRIx64, key->name, (uint64_t)key->part);
+    return (struct store_key){key->collection, name, key->owner, key->part};
+}
+
+void frame_remove(struct store *store, const struct store_key *key)
+{
+    char name[STORED_NAME_SIZE];
+    struct store_key stored = stored_key(key, name);
+    store_remove(store, &stored);
+}
+
 static struct store_key layout_key(int64_t id)
 {
     return (struct store_key){COLLECTION_MARKS, "layout", 0, id};
@@ -100,7 +117,9 @@ static int load(struct store *store, const struct store_key *key, struct frame *
                 struct frame *frame)
 {
     CLEANUP(buffer_free) struct buffer value = {0}, bytes = {0};
-    int result = store_get(store, key, &value);
+    char name[STORED_NAME_SIZE];
+    struct store_key stored = stored_key(key, name);
+    int result = store_get(store, &stored, &value);
     struct byte_reader reader = byte_reader_of(value.data, value.length);
     int64_t layout = 0;
     struct store_key base_key = *key;
@@ -172,7 +191,7 @@ void frame_add(struct frame_writer *writer, struct byte_reader name, uint64_t wi
     counted_append(&writer->bytes, packed.data, packed.length);
 }
 
-int frame_finish(struct frame_writer *writer, int64_t part, struct buffer *value)
+static int finish(struct frame_writer *writer, int64_t part, struct buffer *value)
 {
     CLEANUP(buffer_free) struct buffer bytes = writer->bytes;
     writer->bytes = (struct buffer){0};
@@ -194,6 +213,15 @@ int frame_finish(struct frame_writer *writer, int64_t part, struct buffer *value
     if (frame_parse(&bytes, &(struct frame){0}, &writer->base) < 0)
         frame_free(&writer->base);
     return 0;
+}
+
+void frame_put(struct frame_writer *writer, struct store *store, const struct store_key *key)
+{
+    char name[STORED_NAME_SIZE];
+    struct store_key stored = stored_key(key, name);
+    CLEANUP(buffer_free) struct buffer value = {0};
+    if (writer->bytes.length && finish(writer, key->part, &value) == 0)
+        store_put(store, &stored, value.data, value.length);
 }
 
 struct frame_writer *frame_writer_of(frame_writers *writers, uid_t payer)

@@ -51,8 +51,9 @@ struct frame_writer {
 void frame_add(struct frame_writer *writer, struct byte_reader name, uint64_t windows, bool apart,
                const struct profile *profile);
 
-/* Gives the record's value, and begins the next frame. */
-int frame_finish(struct frame_writer *writer, int64_t part, struct buffer *value);
+/* Stores the frame unless it is empty, and begins the next. */
+void frame_put(struct frame_writer *writer, struct store *store, const struct store_key *key);
+void frame_remove(struct store *store, const struct store_key *key);
 
 typedef LIST_OF(struct frame_writer) frame_writers;
 

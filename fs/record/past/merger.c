@@ -161,14 +161,13 @@ static void replace_windows(struct merger *merger, const struct minute_index *mi
     store_begin(store);
     store_defer(store);
     LIST_EACH(payer, &minute->payers) {
-        CLEANUP(buffer_free) struct buffer value = {0};
         struct frame_writer *writer = frame_writer_of(&merger->writers, *payer);
         struct store_key key = minute_merged_key(minute, *payer);
-        if (writer && writer->bytes.length && frame_finish(writer, key.part, &value) == 0)
-            store_put(store, &key, value.data, value.length);
+        if (writer)
+            frame_put(writer, store, &key);
         for (size_t i = 0; i < minute->count; i++) {
             key = minute_window_key(minute, *payer, i);
-            store_remove(store, &key);
+            frame_remove(store, &key);
         }
     }
     minute_note_merged(store, minute);

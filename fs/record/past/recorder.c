@@ -100,11 +100,9 @@ void recorder_end(struct recorder *recorder)
     store_begin(store);
     store_defer(store);
     LIST_EACH(writer, &recorder->writers) {
-        CLEANUP(buffer_free) struct buffer value = {0};
         struct store_key key = minute_window_key(minute, writer->payer, minute->count - 1);
         LIST_APPEND(&minute->payers, writer->payer);
-        if (writer->bytes.length && frame_finish(writer, key.part, &value) == 0)
-            store_put(store, &key, value.data, value.length);
+        frame_put(writer, store, &key);
     }
     minute_put(store, minute);
     store_end(store);
