@@ -1,23 +1,51 @@
-"""CPU use with nobody reading. Each container has ten threads, and wakes once a second."""
+"""CPU use with nobody reading, beside other monitors'. Each container has ten threads."""
 
 import time
 
 from harness.load import Cost, crowd, wait_listing
+from harness.monitors import start_atop, start_netdata
 
 WINDOW_SECONDS = 10
 SECONDS = 60  # long enough to take in the work that is done once a minute
-TARGETS = {100: 0.5, 1000: 2}
+
+
+def percent_of(*clocks):
+    """Each function gives the CPU time that something has used."""
+    before = [clock() for clock in clocks]
+    time.sleep(SECONDS)
+    return [100 * (clock() - then) / SECONDS for clock, then in zip(clocks, before)]
+
+
+def clock_of(process):
+    return lambda: time.clock_gettime(~process.pid << 3 | 2)
+
+
+def measure_crowd(bed, report, count, mode, with_peers=False):
+    root = bed.cgroup_root()
+    names = crowd(root, mode, count, size=10)
+    daemon = bed.daemon(window=WINDOW_SECONDS, cgroup_root=root.path)
+    wait_listing(daemon, names, timeout=60)
+    time.sleep(WINDOW_SECONDS)
+    daemon.read("metrics.prom")  # which ends the search for network namespaces after a start
+    time.sleep(3 * WINDOW_SECONDS)
+    cost = Cost(daemon)
+    ours, = percent_of(cost.cpu_seconds)
+    what = {"stay": "that wake once a second", "rest": "in which nothing runs"}[mode]
+    report.figure(f"{count:,} containers {what}", ours, "% of a core", at_most=0.5)
+    report.figure("  resident afterwards", cost.resident_mb(), "MB", at_most=64)
+    daemon.stop()
+    if with_peers:
+        peers = {"Netdata": start_netdata(bed, WINDOW_SECONDS, root.path, count),
+                 "atop": start_atop(bed, WINDOW_SECONDS)}
+        time.sleep(2 * WINDOW_SECONDS)
+        for name, theirs in zip(peers, percent_of(*map(clock_of, peers.values()))):
+            report.ratio("  beside a peer", ours, f"{name} at the same interval", theirs, "%")
+        for process in peers.values():
+            process.kill()
+    root.remove()
 
 
 def measure(bed, report):
-    daemon = bed.daemon(window=WINDOW_SECONDS)
-    cost, names = Cost(daemon), set()
-    for count, target in TARGETS.items():
-        names |= crowd(bed.cgroups, "stay", count - len(names), size=10, prefix=f"c{count}-")
-        wait_listing(daemon, names)
-        time.sleep(WINDOW_SECONDS)
-        before = cost.cpu_seconds()
-        time.sleep(SECONDS)
-        report.figure(f"CPU at {count:,} containers", 100 * (cost.cpu_seconds() - before) / SECONDS,
-                      "% of a core", at_most=target)
-    report.figure("resident afterwards", cost.resident_mb(), "MB", at_most=64)
+    measure_crowd(bed, report, 100, "stay")
+    measure_crowd(bed, report, 1000, "rest")
+    measure_crowd(bed, report, 1000, "stay", with_peers=True)

@@ -12,9 +12,9 @@ from bench.bench_history import DEFAULT_LIMIT_MB, LOG_MB, WINDOW_SECONDS, busy_r
 from bench.report import timed
 from harness import BUILD, run, wait_until
 from harness.load import Cost, crowd, wait_listing
+from harness.monitors import atop_program
 from harness.services import App, Client, Nginx, Postgres
 from harness.stores import DAY, HOUR, encode_hour, open_store, store_bytes
-from harness.unpacked import unpacked
 
 SPAN_SECONDS = 60
 LOG_CHUNKS = 2500
@@ -142,7 +142,7 @@ def measure_idle(bed, report, count):
     report.figure("  disk writes, with history's", written / SPAN_SECONDS * DAY / 1e6, "MB a day")
     daemon.stop()
 
-    atop, log = unpacked("atop", lambda: ["atop"]) / "usr/bin/atop", bed.folder() / "atop.log"
+    atop, log = atop_program(), bed.folder() / "atop.log"
     sizes = []
     for samples in 1, 4:
         log.unlink(missing_ok=True)

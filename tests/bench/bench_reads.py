@@ -30,11 +30,13 @@ def measure(bed, report):
     # lxcfs answers about its reader's cgroup, so every reader stands in the container.
     paths = [daemon.mount / "containers/web/memory_mb", daemon.mount / "containers/web/uptime",
              daemon.mount / "self/memory_mb", lxcfs / "proc/meminfo", lxcfs / "proc/uptime",
-             nothing / "value"]
+             nothing / "value", container.directory("memory") / "memory.stat"]
     times = medians(*(read_time(path, READS, cgroup=container) for path in paths), rounds=15)
-    memory, uptime, own, meminfo, their_uptime, floor = (seconds * 1e6 for seconds in times)
+    memory, uptime, own, meminfo, their_uptime, floor, stat = (each * 1e6 for each in times)
 
-    report.ratio("read memory_mb", memory, "lxcfs proc/meminfo", meminfo, "us", at_most=0.35)
+    report.ratio("read memory_mb", memory, "a FUSE server that does nothing, plus memory.stat",
+                 floor + stat, "us", at_most=1.3)
+    report.ratio("read memory_mb", memory, "lxcfs proc/meminfo", meminfo, "us")
     report.ratio("read uptime", uptime, "lxcfs proc/uptime", their_uptime, "us", at_most=0.65)
     for name, ours in ("memory_mb", memory), ("uptime", uptime), ("self/memory_mb", own):
         report.ratio(f"read {name}", ours, "a FUSE server that does nothing", floor, "us")
