@@ -77,7 +77,7 @@ def cold_reads(bed, report, state_dir, end, containers, hours):
             path = f"at/@{end - dice.randrange(1, hours * HOUR - 600)}/{what}".replace(
                 "NAME", name_of(dice.randrange(containers)))
             times.append(timed(lambda: daemon.read(path))() * 1e3)
-        report.figure(f"  cold read of {what.replace('containers/', '')}, median", sorted(times)[20], "ms")
+        report.figure(f"  cold read of {what}, median", sorted(times)[20], "ms")
         report.figure("    the slowest of 40", max(times), "ms", at_most=50)
     daemon.stop()
 
@@ -90,7 +90,7 @@ def measure_week(bed, report, servers):
         report.figure("a busy container's minutes", past_bytes.fetchone()[0] / 700e3, "kB a day")
         hour = encode_hour([busy_row(noise, 60) for _ in range(60)])
         store.add_history([*map(name_of, range(100))], 7 * 24, hour)
-    report.figure("7 days of 100, with their history and 100,000 events",
+    report.figure("7 days of 100, with history and events",
                   store_bytes(state_dir) / 2**20 + LOG_MB, "MiB", at_most=DEFAULT_LIMIT_MB)
     cold_reads(bed, report, state_dir, end, 100, 7 * 24)
     shutil.rmtree(state_dir)
