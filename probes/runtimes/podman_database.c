@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "probes/runtimes/describe.h"
+#include "probes/runtimes/sqlite_copy.h"
 
 /* SQLite parses a whole schema into memory, so allow only a few times the size of Podman's. */
 #define SQLITE_STEPS_MAX 1500
@@ -73,15 +74,6 @@ static int open_unlocked(const char *path, sqlite3 **database)
                : sqlite3_open_v2(uri.data, database, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL);
 }
 
-static int open_copy(struct buffer *copy, sqlite3 **database)
-{
-    sqlite3_int64 size = (sqlite3_int64)copy->length;
-    int status = sqlite3_open(":memory:", database);
-    return status != SQLITE_OK ? status
-                               : sqlite3_deserialize(*database, "main", (unsigned char *)copy->data,
-                                                     size, size, SQLITE_DESERIALIZE_READONLY);
-}
-
 static int read_sqlite(struct lookup *lookup, const char *folder)
 {
     char path[PATH_MAX];
@@ -92,7 +84,7 @@ static int read_sqlite(struct lookup *lookup, const char *folder)
     if (metadata_is_roots(&lookup->reader, path))
         status = open_unlocked(path, &database);
     else if (metadata_read(&lookup->reader, path, NULL, &copy) == 0 && copy.length > 0)
-        status = open_copy(&copy, &database);
+        status = sqlite_open_copy(slice_of_buffer(&copy), &database);
     int result = status == SQLITE_OK ? search_sqlite(lookup, database) : -EAGAIN;
     sqlite3_close(database);
     return result;
