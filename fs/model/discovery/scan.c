@@ -5,7 +5,7 @@
 #include "fs/model/discovery/scan.h"
 
 #include <fcntl.h>
-#include <inotifytools/inotify.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
 #include "fs/model/discovery/lifecycle.h"

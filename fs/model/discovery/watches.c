@@ -1,7 +1,7 @@
 #include "fs/model/discovery/watches.h"
 
 #include <fcntl.h>
-#include <inotifytools/inotify.h>
+#include <sys/inotify.h>
 
 #include "profilefs/base/status.h"
 

@@ -5,7 +5,11 @@
 #include <sys/param.h>
 
 #define HAVE_DECL_BASENAME 1
+#if __has_include(<libiberty/demangle.h>)
 #include <libiberty/demangle.h>
+#else
+#include <demangle.h>
+#endif
 
 #include "profilefs/base/floor.h"
 
