@@ -55,7 +55,9 @@ static const struct loan {
 _Static_assert(COUNT_OF(loaned) <= COUNT_OF(((struct capture_loans *)0)->ids), "room for each");
 
 struct capture {
-    struct stacks_bpf *object;
+    struct bpf_object *object;
+    LIST_OF(struct bpf_link *) links;
+    int sweep, followed; /* a link and a map, which the two above own */
     struct sampling_control *control;
     struct ring_buffer *ring;
     sample_visitor *visit;
@@ -95,16 +97,37 @@ int capture_find_loans(struct capture_loans *loans)
     return loans->ids[0] ? 0 : -ENOENT;
 }
 
-static int borrow_maps(struct stacks_bpf *object, const struct capture_loans *loans)
+static int borrow_maps(struct bpf_object *object, const struct capture_loans *loans)
 {
     for (size_t i = 0; i < COUNT_OF(loaned); i++) {
         if (!loans->ids[i])
             continue;
         CLEANUP(close_fd) int fd = bpf_map_get_fd_by_id(loans->ids[i]);
-        struct bpf_map *map = bpf_object__find_map_by_name(object->obj, loaned[i].map);
+        struct bpf_map *map = bpf_object__find_map_by_name(object, loaned[i].map);
         int result = fd < 0 ? fd : bpf_map__reuse_fd(map, fd);
         if (result < 0)
             return result;
+    }
+    return 0;
+}
+
+static int map_fd(const struct capture *capture, const char *name)
+{
+    return bpf_object__find_map_fd_by_name(capture->object, name);
+}
+
+/* All but the one for the clocks, whose section names no event. */
+static int attach_programs(struct capture *capture)
+{
+    for (struct bpf_program *program = NULL;
+         (program = bpf_object__next_program(capture->object, program));) {
+        if (!bpf_program__autoload(program) || !strchr(bpf_program__section_name(program), '/'))
+            continue;
+        struct bpf_link **link = LIST_ADD(&capture->links);
+        if (!link || !(*link = bpf_program__attach(program)))
+            return -errno;
+        if (strcmp(bpf_program__name(program), "sweep") == 0)
+            capture->sweep = bpf_link__fd(*link);
     }
     return 0;
 }
@@ -129,7 +152,7 @@ static int add_doorbell(const struct capture *capture, int cpu)
         return event;
     if (mmap(NULL, 2 * (size_t)getpagesize(), PROT_READ, MAP_SHARED, event, 0) == MAP_FAILED)
         return -errno;
-    return bpf_map_update_elem(bpf_map__fd(capture->object->maps.doorbells), &cpu, &event, BPF_ANY);
+    return bpf_map_update_elem(map_fd(capture, "doorbells"), &cpu, &event, BPF_ANY);
 }
 
 static int add_clock(struct capture *capture, int cpu)
@@ -138,7 +161,7 @@ static int add_clock(struct capture *capture, int cpu)
     int event = capture_open_event(&clock, cpu);
     if (event < 0)
         return event;
-    int program = bpf_program__fd(capture->object->progs.on_tick);
+    int program = bpf_program__fd(bpf_object__find_program_by_name(capture->object, "on_tick"));
     return LIST_APPEND(&capture->clocks, event)
                ?: ioctl(event, PERF_EVENT_IOC_SET_BPF, program) < 0 ? -errno
                                                                     : 0;
@@ -165,19 +188,18 @@ static int read_sample(void *context, void *data, size_t size)
 
 static int share_memory(struct capture *capture, const struct capture_scope *scope)
 {
-    struct sampling_control *control =
-        mmap(NULL, sizeof(*control), PROT_READ | PROT_WRITE, MAP_SHARED,
-             bpf_map__fd(capture->object->maps.sampling), 0);
+    struct sampling_control *control = mmap(NULL, sizeof(*control), PROT_READ | PROT_WRITE,
+                                            MAP_SHARED, map_fd(capture, "sampling"), 0);
     if (control == MAP_FAILED)
         return -errno;
     capture->control = control;
+    capture->followed = map_fd(capture, "followed");
     control->scope = *scope;
     for (size_t kind = 0; kind < SAMPLE_KINDS; kind++) {
         control->period_ns[kind] = paces[kind].shortest_ns;
         capture->paced_ns[kind] = boot_ns();
     }
-    capture->ring =
-        ring_buffer__new(bpf_map__fd(capture->object->maps.samples), read_sample, capture, NULL);
+    capture->ring = ring_buffer__new(map_fd(capture, "samples"), read_sample, capture, NULL);
     return capture->ring ? 0 : -errno;
 }
 
@@ -186,8 +208,11 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
                  struct error *error)
 {
     libbpf_set_print(keep_verdict);
+    size_t size;
+    const void *bytes = stacks_bpf__elf_bytes(&size);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "stacks");
     struct capture *capture = *opened = calloc(1, sizeof(*capture));
-    if (!capture || !(capture->object = stacks_bpf__open()))
+    if (!capture || !(capture->object = bpf_object__open_mem(bytes, size, &options)))
         return error_set(error, -errno, "cannot open the programs: %s", strerror(errno));
     capture->visit = visit;
     capture->context = context;
@@ -195,12 +220,12 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
     int result = borrow_maps(capture->object, loans);
     if (result < 0)
         return error_set(error, result, "cannot use the tracer's maps: %s", strerror(-result));
-    if ((result = stacks_bpf__load(capture->object)) < 0)
+    if ((result = bpf_object__load(capture->object)) < 0)
         return error_set(error, result, "cannot load the programs: %s%s", strerror(-result),
                          verdict);
     if ((result = share_memory(capture, scope)) < 0)
         return error_set(error, result, "cannot map the programs' memory: %s", strerror(-result));
-    if ((result = stacks_bpf__attach(capture->object)) < 0)
+    if ((result = attach_programs(capture)) < 0)
         return error_set(error, result, "cannot attach to trace events: %s", strerror(-result));
     if ((result = open_events(capture)) < 0)
         return error_set(error, result, "cannot open perf events: %s", strerror(-result));
@@ -217,7 +242,10 @@ void capture_close(struct capture *capture)
     ring_buffer__free(capture->ring);
     if (capture->control)
         munmap(capture->control, sizeof(*capture->control));
-    stacks_bpf__destroy(capture->object);
+    LIST_EACH(link, &capture->links)
+        bpf_link__destroy(*link);
+    LIST_FREE(&capture->links);
+    bpf_object__close(capture->object);
     free(capture);
 }
 
@@ -257,13 +285,12 @@ void capture_take_losses(struct capture *capture, struct capture_losses *losses)
 
 int capture_sweep(struct capture *capture)
 {
-    return bpf_iter_create(bpf_link__fd(capture->object->links.sweep));
+    return bpf_iter_create(capture->sweep);
 }
 
 bool capture_has_stood_still(struct capture *capture, const struct stack_sample *sample)
 {
     struct followed_thread thread;
-    return bpf_map_lookup_elem(bpf_map__fd(capture->object->maps.followed), &sample->slot,
-                               &thread) == 0 &&
+    return bpf_map_lookup_elem(capture->followed, &sample->slot, &thread) == 0 &&
            thread.arrivals == sample->arrivals;
 }
