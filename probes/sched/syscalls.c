@@ -27,6 +27,7 @@ const u8 call_kinds[SYSCALL_NUMBERS] = {
     [SYS_getdents64] = CALL_PATH,
     [SYS_readlinkat] = CALL_PATH,
     [SYS_mkdirat] = CALL_PATH,
+    [SYS_mknodat] = CALL_PATH,
     [SYS_unlinkat] = CALL_PATH,
     [SYS_renameat2] = CALL_PATH,
     [SYS_linkat] = CALL_PATH,
@@ -87,6 +88,9 @@ const u8 call_kinds[SYSCALL_NUMBERS] = {
     [SYS_pselect6] = CALL_SELECT,
     [SYS_epoll_pwait] = CALL_EPOLL,
     [SYS_epoll_pwait2] = CALL_EPOLL,
+#ifdef SYS_renameat /* arm64's rename(); still later architectures have only renameat2 */
+    [SYS_renameat] = CALL_PATH,
+#endif
 #ifdef __x86_64__ /* later architectures do without these */
     [SYS_open] = CALL_PATH,
     [SYS_creat] = CALL_PATH,
@@ -99,7 +103,6 @@ const u8 call_kinds[SYSCALL_NUMBERS] = {
     [SYS_rmdir] = CALL_PATH,
     [SYS_unlink] = CALL_PATH,
     [SYS_rename] = CALL_PATH,
-    [SYS_renameat] = CALL_PATH,
     [SYS_link] = CALL_PATH,
     [SYS_symlink] = CALL_PATH,
     [SYS_chmod] = CALL_PATH,
