@@ -53,11 +53,11 @@ static void put_label(struct buffer *out, const struct span *span, size_t indent
 
 static void put_heading(struct buffer *out, const span_rows *rows, double whole_ms, bool partial)
 {
+    buffer_printf(out, "request %s: %s, %zu %s", rows->items[0].span.trace, human_ms(whole_ms).text,
+                  rows->count, rows->count == 1 ? "span" : "spans");
     size_t open = 0;
     LIST_EACH(row, rows)
         open += row->span.open;
-    buffer_printf(out, "request %s: %s, %zu %s", rows->items[0].span.trace, human_ms(whole_ms).text,
-                  rows->count, rows->count == 1 ? "span" : "spans");
     if (open)
         buffer_printf(out, ", %zu still open", open);
     buffer_puts(out, partial ? "\nThis is only a part of it: other spans could not be fetched.\n\n"
