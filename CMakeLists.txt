@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(profilefs VERSION 0.1.0 LANGUAGES C)
 
-option(PROFILEFS_TESTS "Build the tests, workloads and benchmarks" ON)
+option(PROFILEFS_TESTS "Build the tests, workloads and benchmarks, if no part is left out" ON)
 option(PROFILEFS_WERROR "Treat warnings in the source as errors" OFF)
 set(PROFILEFS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
@@ -14,9 +14,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  fuse3 libcgroup libbpf sqlite3 jansson inih libnats libcap libsystemd libzstd)
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 FUSE_USE_VERSION=312
   PROFILEFS_VERSION="${PROJECT_VERSION}")
@@ -33,13 +30,13 @@ set(SOURCE_WARNINGS -Wall -Wextra -Wconversion -Wshadow -Wformat=2
 # Everything but the programs' entry points, so that unit tests link what the daemon runs.
 file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS probes/*.c fs/*.c)
 list(FILTER CORE_SOURCES EXCLUDE REGEX "(\\.bpf|/main)\\.c$|/fs/run/")
+include(packaging/needs.cmake)
 add_library(core OBJECT ${CORE_SOURCES})
 target_include_directories(core PUBLIC include PRIVATE ${PROJECT_SOURCE_DIR})
-target_include_directories(core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated ${ABSENT_INCLUDES})
 target_compile_options(core PRIVATE ${SOURCE_WARNINGS} PUBLIC ${SANITIZE_FLAGS})
 target_link_options(core PUBLIC ${SANITIZE_FLAGS})
-target_link_libraries(core PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(core PUBLIC ${CORE_LIBRARIES} Threads::Threads m ${CMAKE_DL_LIBS})
 
 # For programs that use a part of it: from an archive the linker takes only what they need.
 add_library(core_archive STATIC $<TARGET_OBJECTS:core>)
@@ -54,7 +51,7 @@ foreach(folder_build IN LISTS FOLDER_BUILDS)
   include(${folder_build})
 endforeach()
 
-if(PROFILEFS_TESTS)
+if(WITH_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()

@@ -1,5 +1,3 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-
 target_include_directories(core_archive PUBLIC ${PROJECT_SOURCE_DIR})
 
 option(PROFILEFS_FUZZ "Build the libFuzzer targets in place of the other tests" OFF)
@@ -13,7 +11,7 @@ file(GLOB UNIT_TESTS CONFIGURE_DEPENDS unit/*_test.c)
 foreach(source IN LISTS UNIT_TESTS)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE core_archive PkgConfig::CMOCKA)
+  target_link_libraries(${name} PRIVATE core_archive ${TESTS_LIBRARIES})
   target_compile_definitions(${name} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
     MANUAL="${PROJECT_SOURCE_DIR}/man")
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)

@@ -1,6 +1,7 @@
 /* Where the servers are, and how to log in to them. */
 #include "fs/cluster/network/servers.h"
 
+#include <parts.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -65,6 +66,8 @@ static int check_files(const struct settings *settings, struct error *error)
 int servers_from_settings(const struct settings *settings, struct servers *servers,
                           struct error *error)
 {
+    if (!WITH_NATS)
+        return error_set(error, -ENOSYS, "cluster: NATS was left out of this build");
     servers->count = 0;
     for (const char *text = settings->cluster;; text++) {
         text += strspn(text, " ");
