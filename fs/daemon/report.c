@@ -1,6 +1,7 @@
 #include "fs/daemon/report.h"
 
 #include <inttypes.h>
+#include <parts.h>
 #include <stdarg.h>
 #include <string.h>
 #include <time.h>
@@ -88,6 +89,7 @@ static void status(struct model *model)
 static int start(struct model *model, struct error *error)
 {
     (void)error;
+    status_set("left_out", LEFT_OUT);
     status(model); /* so that these lines come early */
     return 0;
 }

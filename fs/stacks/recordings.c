@@ -1,6 +1,7 @@
 /* Finds or makes the recording that a reader wants, within the limits. */
 #include "profilefs/stacks/recordings.h"
 
+#include <parts.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
@@ -66,7 +67,7 @@ static int scope_of_container(struct model *model, const struct recording_reques
 static int make_job(struct model *model, const struct recording_request *request,
                     struct sampler_job *job)
 {
-    if (!scheduling_tracer_started_ns(model) || capture_find_loans(&job->loans) < 0)
+    if (!WITH_STACKS || !scheduling_tracer_started_ns(model) || capture_find_loans(&job->loans) < 0)
         return -ENODATA;
     if (request->subject->kind == SUBJECT_TASK)
         return scope_of_task(request, &job->scope);
@@ -245,7 +246,10 @@ static int start(struct model *model, struct error *error)
 {
     (void)error;
     stacks_of(model)->model = model;
-    status_set("stacks", scheduling_tracer_started_ns(model) ? "on" : "off: it needs BPF");
+    if (!WITH_STACKS)
+        status_set("stacks", "off: left out of this build");
+    else
+        status_set("stacks", scheduling_tracer_started_ns(model) ? "on" : "off: it needs BPF");
     status_count(REFUSALS, 0);
     return 0;
 }

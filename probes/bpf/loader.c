@@ -1,6 +1,7 @@
 #include "probes/bpf/loader.h"
 
 #include <fcntl.h>
+#include <parts.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -45,6 +46,8 @@ static int log_warning(enum libbpf_print_level level, const char *format, va_lis
 
 static int explain(struct error *error, int code, const char *step)
 {
+    if (!WITH_BPF)
+        return error_set(error, code, "left out of this build");
     if (code == -EPERM)
         return error_set(error, code, "not permitted (it needs CAP_BPF and CAP_PERFMON)");
     if (access("/sys/kernel/btf/vmlinux", F_OK) < 0)
