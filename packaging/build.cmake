@@ -7,6 +7,8 @@ install(TARGETS profilefs-run DESTINATION ${CMAKE_INSTALL_BINDIR})
 install(PROGRAMS ${PACKAGING}/mount.profilefs ${PACKAGING}/profilefs-accounts
   DESTINATION ${CMAKE_INSTALL_SBINDIR})
 
+install(PROGRAMS ${PACKAGING}/upgrade-daemons DESTINATION ${CMAKE_INSTALL_DATADIR}/profilefs)
+
 # The unit names the daemon by its full path, and `cmake --install --prefix` may still change that.
 install(CODE "
   cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${CMAKE_INSTALL_SBINDIR}\" OUTPUT_VARIABLE SBINDIR)
