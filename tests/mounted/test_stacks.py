@@ -15,7 +15,7 @@ from harness.services import App, Client, Postgres, Redis, command_for
 from harness.stacks import Folded, Sampling, compiled, dynamic_callers, listed
 from harness.unpacked import CACHE
 
-THREAD = r"^callers;_*clone3?;start_thread;run_job;"
+THREAD = r"^callers;(?:_*clone3?|thread_start);start_thread;run_job;"
 FLAME_GRAPH = Path("/usr/share/perl5/Devel/NYTProf/flamegraph.pl")
 AWKWARD = r"<script>alert(1)</script>&;]]>\xef\xbf\xbf\xff 7"
 
@@ -48,7 +48,8 @@ def test_stacks_reach_their_start_through_depth_signals_and_the_vdso(place):
     cpu, blocked = sampling.cpu, sampling.blocked
     assert cpu.share(THREAD + r"deep;(descend;){200}burn\b", of="deep") == 1
     assert cpu.share(THREAD + r"raise_signal;raise;.*;on_signal;burn\b", of="on_signal") == 1
-    assert cpu.share(THREAD + "read_clock", of=r"clock_gettime;(clock_gettime|\[vdso)") == 1
+    in_vdso = r"clock_gettime;(clock_gettime|\[vdso)|__kernel_clock_gettime"
+    assert cpu.share(THREAD + "read_clock", of=in_vdso) == 1
     assert cpu.us(r"^callers;\[truncated\];(descend;){511}burn\b") > 0
     assert cpu.us(r"\[truncated\]") == cpu.us("(descend;){300}")
 
