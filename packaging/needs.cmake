@@ -5,7 +5,7 @@ begin_part(core)
 need_library(fuse3 3.10 libfuse3-dev fuse3-devel)
 need_library(sqlite3 3.34 libsqlite3-dev sqlite-devel)
 need_library(jansson 2.13 libjansson-dev jansson-devel)
-need_library(inih 48 libinih-dev inih-devel)
+need_library(inih 0 libinih-dev inih-devel) # up to 53, it does not tell its version
 need_library(libcap 2.44 libcap-dev libcap-devel)
 need_library(libsystemd 247 libsystemd-dev systemd-devel)
 need_library(libzstd 1.4 libzstd-dev libzstd-devel)

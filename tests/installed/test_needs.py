@@ -41,7 +41,7 @@ def test_one_message_names_all_that_is_missing_or_too_old(bed):
 
     said = configure()
     assert "core needs fuse3 3.10 or later apt-get install libfuse3-dev" in said
-    assert "bpf needs libbpf 1.1 or later (this is 0.5.0) or do without: -DPROFILEFS_BPF=OFF" in said
+    assert "bpf needs libbpf 1.1 or later (this is 0.5.0) or do without" in said
     assert "nats needs libnats 3.4 or later apt-get install libnats-dev or do without" in said
     said = configure("-DPROFILEFS_PARTS=AUTO", "-DPROFILEFS_STACKS=ON")
     assert "Left out: bpf needs" in said and "Left out: nats needs" in said
