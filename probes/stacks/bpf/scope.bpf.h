@@ -58,7 +58,9 @@ static long match_link(u32 step, struct link_search *search)
     if (!advance(search))
         return 1;
     u64 link = search->link - OFFSET_IN(struct cgrp_cset_link, cgrp_link);
-    search->found = is_within_scope(WORD_IN(struct cgrp_cset_link, link, cgrp));
+    u32 found = is_within_scope(WORD_IN(struct cgrp_cset_link, link, cgrp));
+    barrier_var(found); /* clang 19 knows that it is 0 or 1, but the verifier does not */
+    search->found = found;
     return search->found;
 }
 
