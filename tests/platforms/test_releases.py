@@ -1,12 +1,14 @@
 """The quick start, from a clone, on a newer Debian and an older one."""
 
+import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import SOURCE, need_program, run, wait_until, workload
+from harness import BUILD, SOURCE, need_program, run, wait_until, workload
 from harness.nats import Server
 from harness.systems import INSTALL_SECONDS, Root, clone_into, debian, packages_in
 from harness.unpacked import made_once
@@ -66,10 +68,40 @@ def follow_the_manual(root, library):
         {commands}""", timeout=INSTALL_SECONDS)
 
 
-def test_debian_11_whose_libraries_are_as_old_as_ubuntu_22_04s_and_rhel_9s(bed, cgroups):
+def debian_11():
     present = set(packages_in("packaging/build-packages")) - {"libnats-dev"}
-    root = Root(bed, debian("bullseye", *sorted(present), "clang-16", "libssl-dev", "make",
-                            "xz-utils"))
+    return debian("bullseye", *sorted(present), "clang-16", "libssl-dev", "make", "xz-utils")
+
+
+@pytest.fixture
+def old_libraries(bed):
+    """An environment in which this machine's build runs on libfuse 3.10 and SQLite 3.34."""
+    folder = bed.folder()
+    for name in ("lib/*/libfuse3.so.3", "usr/lib/*/libsqlite3.so.0"):
+        shutil.copy(next(debian_11().glob(name)), folder)
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(folder)}
+    assert run("ldd", BUILD / "profilefs", env=environment).stdout.count(str(folder)) == 2
+    return environment
+
+
+def test_the_unit_tests_of_sql_pass_on_the_oldest_sqlite(old_libraries):
+    users = [path.stem for path in SOURCE.glob("tests/unit/*_test.c")
+             if re.search(r"sqlite3_|(known|temporary)_store", path.read_text())]
+    assert users
+    for name in users:
+        run(BUILD / "tests/unit" / name, env=old_libraries, timeout=300)
+
+
+def test_mounts_work_with_the_oldest_libfuse(old_libraries):
+    run(sys.executable, "-m", "pytest", "-q", "--numprocesses=5", "--dist=loadgroup",
+        "-m", "not alone and not guest_only",
+        *(SOURCE / f"tests/mounted/test_{name}.py"
+          for name in ("command", "events", "lifetimes", "readers", "recovery", "store", "writes")),
+        env=old_libraries, timeout=900)
+
+
+def test_debian_11_whose_libraries_are_as_old_as_ubuntu_22_04s_and_rhel_9s(bed, cgroups):
+    root = Root(bed, debian_11())
     shutil.copytree(clone_into(bed.folder()), f"{root.path}{CLONE}", symlinks=True)
     assert "CMake 3.20 or higher is required" in quickstart(root, cgroups, check=False).stderr
 
@@ -83,7 +115,8 @@ def test_debian_11_whose_libraries_are_as_old_as_ubuntu_22_04s_and_rhel_9s(bed, 
          "/usr/include/linux/perf_event.h")
     root("rm", "-rf", f"{CLONE}/build")
     root("cmake", "-S", CLONE, "-B", f"{CLONE}/build", "-G", "Ninja", "-DPROFILEFS_PARTS=AUTO",
-         "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_C_FLAGS=-include /opt/newer.h")
+         "-DPROFILEFS_TESTS=OFF", "-DCMAKE_BUILD_TYPE=None",
+         "-DCMAKE_C_FLAGS=-include /opt/newer.h")
     said = quickstart(root, cgroups).stderr
     assert "No repository has libnats-dev" in said
     assert "Left out: bpf needs libbpf 1.1 or later (this is 0.3.0)" in said
