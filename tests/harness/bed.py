@@ -97,8 +97,8 @@ class Bed:
         """Start the daemon first if containers are to bind its mount."""
         return Docker(self)
 
-    def slurm(self):
-        return Slurm(self)
+    def slurm(self, *arguments, **options):
+        return Slurm(self, *arguments, **options)
 
     def loop_device(self, megabytes=64):
         return LoopDevice(self, megabytes)

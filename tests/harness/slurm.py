@@ -1,4 +1,4 @@
-"""A real one-node Slurm cluster, in namespaces of its own, whose cgroups lie below the bed's."""
+"""A real Slurm cluster, in namespaces of its own, whose nodes each have a cgroup root."""
 
 import os
 import socket
@@ -13,6 +13,8 @@ from .waiting import wait_until
 _HOST = socket.gethostname().split(".")[0]
 _PACKAGES = ["slurmd", "slurmctld", "slurm-client", "slurm-wlm-basic-plugins", "munge",
              "libmunge2", "libhwloc15", "liblua5.1-0", "libnuma1"]
+_ACCOUNTING_PACKAGES = ["slurmdbd", "slurm-wlm-mysql-plugin", "mariadb-server-core",
+                        "mariadb-server", "mariadb-client-core", "libmariadb3", "liburing2"]
 _SETTINGS = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -20,9 +22,9 @@ SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 PluginDir={plugins}
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/%n/spool
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/%n/slurmd.pid
 MailProg=/bin/true
 MpiDefault=none
 ProctrackType=proctrack/cgroup
@@ -30,12 +32,28 @@ TaskPlugin=task/cgroup
 JobAcctGatherType=jobacct_gather/cgroup
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 SlurmdParameters=config_overrides
 PropagateResourceLimits=NONE
 DefMemPerCPU=256
-NodeName={host} NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=2048
 PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+_NODE_SETTINGS = "NodeName={name} NodeAddr=127.0.0.1 Port={port} CPUs={cpus} RealMemory=4096\n"
+_ACCOUNTING_SETTINGS = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass={folder}/munge.socket
+JobAcctGatherFrequency=1
+"""
+_DATABASE_SETTINGS = """\
+AuthInfo=socket={folder}/munge.socket
+DbdHost=localhost
+SlurmUser=root
+PluginDir={plugins}
+PidFile={folder}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
 """
 _CGROUP_SETTINGS = """\
 CgroupPlugin=cgroup/v1
@@ -52,64 +70,108 @@ def _link_plain_names(root):
 
 
 class Slurm:
-    """Calling it runs a client: slurm("scancel", job)."""
+    """Calling it runs a client: slurm("scancel", job).
 
-    def __init__(self, bed):
+    `nodes` gives each node's cgroup root by its name. With `accounting`, sacct works.
+    """
+
+    def __init__(self, bed, nodes=None, settings="", accounting=False):
         if LAYOUT == "v2":
             raise Unavailable("the Slurm bed needs cgroup v1")
         self.bed = bed
+        self.nodes = nodes or {_HOST: bed.cgroups}
         self.files = unpacked("slurm", lambda: _PACKAGES, _link_plain_names)
+        self.database = accounting and unpacked("slurm-accounting", lambda: _ACCOUNTING_PACKAGES)
         self.folder = bed.folder()
-        (plugins,) = self.files.glob("usr/lib/*/slurm-wlm")
-        self.env = {"PATH": f"{self.files}/usr/bin:{self.files}/usr/sbin:{os.defpath}",
-                    "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
+        self.folder.chmod(0o1777)
+        roots = [self.files, *([self.database] if accounting else [])]
+        plugins = [folder for root in roots for folder in root.glob("usr/lib/*/slurm-wlm")]
+        self.env = {"PATH": ":".join([*(f"{root}/usr/{folder}" for root in roots
+                                        for folder in ("bin", "sbin")), os.defpath]),
+                    "LD_LIBRARY_PATH": ":".join(f"{folder}:{folder.parent}" for folder in plugins),
                     "SLURM_CONF": f"{self.folder}/slurm.conf"}
-        self._configure(plugins)
+        self._configure(":".join(map(str, plugins)), settings)
         self._start()
 
-    def _configure(self, plugins):
-        values = {"host": _HOST, "folder": self.folder, "plugins": plugins, "cpus": len(CPUS)}
-        (self.folder / "slurm.conf").write_text(_SETTINGS.format(**values))
-        (self.folder / "cgroup.conf").write_text(_CGROUP_SETTINGS.format(**values))
-        (self.folder / "munge.key").write_bytes(os.urandom(128))
-        (self.folder / "munge.key").chmod(0o600)
-        (self.folder / "spool").mkdir()
-        (self.folder / "cgroup").mkdir()
-        for controller in HIERARCHIES:
-            (self.folder / "cgroup" / controller).symlink_to(self.bed.cgroups.directory(controller))
+    def _configure(self, plugins, settings):
+        values = {"host": _HOST, "folder": self.folder, "plugins": plugins}
+        text = (_SETTINGS + (_ACCOUNTING_SETTINGS if self.database else "")).format(**values)
+        text += settings + "".join(_NODE_SETTINGS.format(name=name, port=port, cpus=len(CPUS))
+                                   for port, name in enumerate(self.nodes, 17001))
+        (self.folder / "slurm.conf").write_text(text)
+        for name, content in (("munge.key", os.urandom(128)),
+                              ("slurmdbd.conf", _DATABASE_SETTINGS.format(**values).encode())):
+            (self.folder / name).write_bytes(content)
+            (self.folder / name).chmod(0o600)
+        for name, root in self.nodes.items():
+            own = self.folder / name
+            (own / "spool").mkdir(parents=True)
+            (own / "slurm.conf").write_text(text)
+            (own / "cgroup.conf").write_text(_CGROUP_SETTINGS.format(folder=own))
+            (own / "cgroup").mkdir()
+            for controller in HIERARCHIES:
+                (own / "cgroup" / controller).symlink_to(root.directory(controller))
 
     def _start(self):
-        # The cgroup namespace makes /proc/PID/cgroup agree with the links that Slurm is given.
         # With no address but 127.0.0.1, getaddrinfo would find no IPv4.
-        holder = self.bed.cgroups.spawn(
-            "unshare", "--net", "--cgroup", "sh", "-ec",
+        self._head = self.bed.cgroup_root()
+        holder = self._head.spawn(
+            "unshare", "--net", "sh", "-ec",
             "ip link set lo up; ip address add 127.0.0.2/8 dev lo; echo ready; exec sleep infinity")
-        self.enter = ["nsenter", "--net", "--cgroup", "--target", holder.ready().pid]
-        self.bed.defer(self.bed.cgroups.kill)
-        self._serve("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket",
+        self.enter = ["nsenter", "--net", "--target", holder.ready().pid]
+        self._serve(self._head, "munged", "--foreground", "--force",
+                    f"--socket={self.folder}/munge.socket",
                     *(f"--{name}-file={self.folder}/munge.{name}"
                       for name in ("key", "pid", "seed")))
         wait_until((self.folder / "munge.socket").exists, "munged to listen")
-        self._serve("slurmctld", "-D", "-i")
+        if self.database:
+            self._start_accounting()
+        self._serve(self._head, "slurmctld", "-D", "-i")
         wait_until(lambda: self("scontrol", "ping"), "slurmctld to answer", interval=0.1)
-        self._serve("slurmd", "-D", "-d", self.files / "usr/sbin/slurmstepd")
+        for name, root in self.nodes.items():
+            self.bed.defer(root.kill)
+            # The cgroup namespace makes /proc/PID/cgroup agree with the links that Slurm is given.
+            self._serve(root, "unshare", "--cgroup", "env",
+                        f"SLURM_CONF={self.folder}/{name}/slurm.conf", "slurmd", "-D", "-N", name,
+                        "-d", self.files / "usr/sbin/slurmstepd")
         wait_until(lambda: self("sinfo", "--noheader", "--format=%t").stdout == "idle\n",
-                   "the Slurm node to be idle", timeout=40, interval=0.1)
+                   "the Slurm nodes to be idle", timeout=40, interval=0.1)
 
-    def _serve(self, *command):
+    def _start_accounting(self):
+        data, server = self.folder / "database", self.folder / "database.socket"
+        options = ["--no-defaults", f"--basedir={self.database}/usr", f"--datadir={data}",
+                   "--user=root"]
+        self("mariadb-install-db", *options, "--force", "--skip-test-db", timeout=120)
+        self._serve(self._head, "mariadbd", *options, f"--socket={server}", "--skip-grant-tables",
+                    "--bind-address=127.0.0.1", f"--pid-file={data}/pid")
+        wait_until(server.exists, "MariaDB to listen", timeout=40)
+        self._serve(self._head, "slurmdbd", "-D")
+        wait_until(lambda: self("sacctmgr", "list", "cluster"), "slurmdbd to answer", timeout=40,
+                   interval=0.2)
+
+    def _serve(self, cgroup, *command):
         """Its log goes to this process's output, which pytest shows on failure."""
-        self.bed.cgroups.spawn(*self.enter, *command, env=self.env, stdout=None,
-                               stderr=subprocess.STDOUT)
+        cgroup.spawn(*self.enter, *command, env=self.env, stdout=None, stderr=subprocess.STDOUT)
 
     def __call__(self, *command, **options):
         return run(*self.enter, *command, env=self.env, cwd=self.folder, **options)
 
-    def submit(self, script, options=()):
-        """Starts a batch job, and returns its ID once the script is running."""
-        wrapped = f'touch "started-$SLURM_JOB_ID"; {script}'
-        job = self("sbatch", "--parsable", *options, "--wrap", wrapped).stdout.strip()
+    def queue(self, script, options=(), user=0):
+        """Submits a batch job, and returns its ID."""
+        return self("setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", "sbatch",
+                    "--parsable", *options, "--wrap", script).stdout.strip()
+
+    def submit(self, script, options=(), user=0):
+        """The same, once the script is running."""
+        job = self.queue(f'touch "started-$SLURM_JOB_ID"; {script}', options, user)
         wait_until((self.folder / f"started-{job}").exists, f"job {job} to start", timeout=40)
         return job
 
+    def wait_idle(self, timeout=60):
+        wait_until(lambda: not self("squeue", "--noheader").stdout, "every job to end",
+                   timeout=timeout, interval=0.1)
+
     def cgroup(self, job):
-        return Cgroup(self.bed, f"{self.bed.cgroups.path}/slurm_{_HOST}/uid_0/job_{job}")
+        """On the first node, for a job of root's."""
+        name, root = next(iter(self.nodes.items()))
+        return Cgroup(self.bed, f"{root.path}/slurm_{name}/uid_0/job_{job}")
