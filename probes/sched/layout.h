@@ -177,6 +177,8 @@ struct traced_process {
     int open_requests; /* that have reached it on a socket, and have no answer yet */
     int open_calls;    /* that it has sent, likewise */
     u32 served_at;     /* in ticks: when it was last seen to have a request open */
+    u32 earlier_pages; /* the peak of resident memory before its latest exec */
+    u32 launcher;      /* see is_launcher */
     struct contention contention;
     u32 waits[HISTOGRAM_BUCKETS / 2];
 };

@@ -56,6 +56,7 @@ static void announce_exits(struct exits *exits, bool urgent)
         memcpy(record.state_ns, event->state_ns, sizeof(record.state_ns));
         record.busiest_ns = event->busiest_ns;
         record.cpus = event->cpus;
+        record.peak_pages = event->peak_pages;
         record.requeued_ns = event->requeued_ns;
         record.parent_place = (struct process_place){event->parent_serial, event->parent_slot};
         record.ended = true;

@@ -64,6 +64,7 @@ struct process_record {
     uint64_t awake_ns;                 /* if it still runs: when it last went to sleep, or now */
     uint64_t tag;                      /* see scheduling_tag_thread */
     int wait_status;                   /* as from wait(2) */
+    uint32_t peak_pages;               /* once it has ended: resident, or 0 if not known */
     uint16_t cpus;                     /* once it has ended: how many its affinity allowed */
     bool ended;
     bool oom_killed;

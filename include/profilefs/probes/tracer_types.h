@@ -76,6 +76,7 @@ struct exit_event {
     int wait_status;
     u16 cpus; /* that its last thread might use */
     u8 oom_killed, outlived_child;
+    u32 peak_pages; /* resident; 0 if it stayed below what it had before its latest exec */
 };
 
 /* A `polling` wait from before the latest window has ended, and is now counted as `state`. */

@@ -311,6 +311,7 @@ struct signal_struct {
     u32 flags;
     struct pid *pids[4];
     struct mm_struct *oom_mm;
+    unsigned long maxrss;
 };
 
 struct cred {

@@ -229,6 +229,23 @@ static __always_inline void identify(struct process_identity *identity, struct t
     BPF_CORE_READ_STR_INTO(&identity->command, leader, comm);
 }
 
+static __always_inline bool begins_with(const char *name, const char *start, u32 length)
+{
+    u64 word = 0, wanted = 0;
+    __builtin_memcpy(&word, name, length);
+    __builtin_memcpy(&wanted, start, length);
+    return word == wanted;
+}
+
+/* It starts a parallel job's tasks, and hears from them over sockets. */
+static __always_inline bool is_launcher(const char *name)
+{
+    return begins_with(name, "srun", 5) || begins_with(name, "slurmstepd", 8) ||
+           begins_with(name, "mpirun", 6) || begins_with(name, "mpiexec", 7) ||
+           begins_with(name, "prterun", 8) || begins_with(name, "prted", 6) ||
+           begins_with(name, "orted", 6) || begins_with(name, "hydra_pmi_proxy", 8);
+}
+
 /* The exit of a process in this cgroup set, with this parent, will not be told of. */
 __noinline int note_lost_exit(u32 cset, u32 parent_pid)
 {
@@ -264,6 +281,7 @@ __noinline u32 process_of(u64 address, u64 tag, u32 cset, bool partial)
     process->counters.partial = process->counters.lost_children = partial;
     identify(&process->identity, task);
     process->identity.tag = tag;
+    process->launcher = is_launcher(process->identity.command);
     u32 winner = publish(POOL_PROCESSES, &process_slots, pid, slot);
     if (winner == slot) {
         init_counters(&process->counters);
@@ -308,6 +326,8 @@ static __always_inline void report_exit(const struct traced_process *process,
     event->busiest_ns = process->busiest_ns;
     event->requeued_ns = process->requeued_ns;
     event->cpus = (u16)BPF_CORE_READ(task, nr_cpus_allowed);
+    u32 peak_pages = (u32)BPF_CORE_READ(signal, maxrss);
+    event->peak_pages = peak_pages > process->earlier_pages ? peak_pages : 0;
     event->cset = last->cset;
     event->cset_serial = cset->counters.serial;
     event->wait_status = BPF_CORE_READ(signal, flags) & SIGNAL_GROUP_EXIT

@@ -406,6 +406,12 @@ __noinline int charge_verdict(u32 slot, u64 start_ns, u64 end_ns, u64 verdict)
     if (!thread)
         return 0;
     u32 state = MARK_STATE(verdict) == STATE_POLLING ? STATE_SLEEP : MARK_STATE(verdict);
+    if (state == STATE_NETWORK) {
+        /* A launcher's waits only mirror its tasks' work, as a parent's do. */
+        const struct traced_process *process = slot_in(&processes, thread->process);
+        if (process && RARELY(process->launcher))
+            state = STATE_CHILD;
+    }
     u64 held = thread->flags & WAIT_PARKED ? 0 : MIN(MARK_NS(verdict), end_ns - start_ns);
     u64 inherited = state == STATE_LOCK ? held * thread->handoffs.disk_share / WHOLE_SHARE : 0;
     thread->handoffs.disk_then += TICKS(inherited);

@@ -361,6 +361,8 @@ int on_rename(u64 *arguments)
         return 0;
     process->identity.uid = task->real_cred->euid.val;
     bpf_probe_read_kernel_str(process->identity.command, TASK_NAME_SIZE, (void *)arguments[1]);
+    process->launcher = is_launcher(process->identity.command);
+    process->earlier_pages = (u32)BPF_CORE_READ(task, signal, maxrss);
     return 0;
 }
 
