@@ -19,6 +19,10 @@
     X(disks_module)                                                                                \
     X(space_module)                                                                                \
     X(replay_module)                                                                               \
+    X(run_memory_module)                                                                           \
+    X(allocation_module)                                                                           \
+    X(pinning_module)                                                                              \
+    X(commands_module)                                                                             \
     X(task_time_module)                                                                            \
     X(begin_time_module)                                                                           \
     X(counters_module)                                                                             \

@@ -26,7 +26,8 @@ static void emit_fields(const struct file *file, const struct profile *profile,
         if (field->file != file->number)
             continue;
         writer_key(writer, *field->key ? field->key : NULL);
-        writer_value(writer, profile->figures.of[figure], field->decimals);
+        bool for_user = figure == FIGURE_UID && !isnan(profile->figures.of[FIGURE_USER]);
+        writer_value(writer, profile->figures.of[for_user ? FIGURE_USER : figure], field->decimals);
     }
 }
 

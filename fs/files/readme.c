@@ -12,7 +12,8 @@ static const char tree[] =
     "containers/NAME/  tasks/PID/  nodes/HOST/  a profile each; node is this machine\n"
     "self/             the reader's container   exited/NAME/   a finished run\n"
     "jobs/ID/ cluster/ merged over all nodes    requests/ID/   a traced request\n"
-    ".../stacks/10/    10 s of cpu.folded blocked.folded flamegraph.svg profile.pb.gz\n";
+    "cluster/jobs      by waste, and summed up in cluster/users and cluster/arrays\n"
+    ".../stacks/10/    10 s of cpu.folded blocked.folded flamegraph.svg profile.pb.gz";
 
 static const char footer[] =
     "100% is one CPU. What cannot be measured: a value fails with ENODATA, a key is\n"
@@ -55,8 +56,8 @@ int render_readme(const struct file *file, const struct file_request *request, s
     (void)file, (void)request;
     unsigned done = 0;
     buffer_puts(out, tree);
-    put_section("Here:\nat/TIME/        the past: at/10m-ago/", IN_ROOT, &done, out);
-    put_section("In a profile, where they apply:\n", IN_CTN | IN_MERGED, &done, out);
+    put_section("\nat/TIME/        the past: at/10m-ago/", IN_ROOT, &done, out);
+    put_section("In a profile, where they apply:\n", IN_CTN | IN_JOB, &done, out);
     put_section("In self/, to write to, and in a request:\n", IN_SELF | IN_REQUEST, &done, out);
     buffer_puts(out, footer);
     return 0;

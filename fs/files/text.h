@@ -3,9 +3,6 @@
 
 #include "profilefs/schema/figures.h"
 
-/* In place of a number of decimals: as many digits as the number needs. */
-#define ANY_DECIMALS (-2)
-
 #define NUMBER_SIZE 32
 
 /* A finite number, or a POINT_IN_TIME. Gives its length. */

@@ -44,7 +44,7 @@ static enum hazard hazard_of_file(const struct file *file)
         return HAZARD_STORE;
     bool of_tasks = file->write || file->form == FORM_DOCUMENT ||
                     WANTS(sources, SOURCE_COMMAND, SOURCE_PROCESSES, SOURCE_STORAGE, SOURCE_NET,
-                          SOURCE_PERF, SOURCE_THREAD_SHARES);
+                          SOURCE_PERF, SOURCE_THREAD_SHARES, SOURCE_COMMANDS);
     return of_tasks ? HAZARD_TASK : HAZARD_NONE;
 }
 

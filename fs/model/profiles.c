@@ -72,7 +72,8 @@ static int measure_subject(struct model *model, const struct subject *subject, s
                      sources, profile);
         return 0;
     }
-    const struct module *module = module_keeping(model, past ? SUBJECTS_PAST : 1U << subject->kind);
+    enum subject_kind keeper = *subject->node ? SUBJECT_NODE : subject->kind;
+    const struct module *module = module_keeping(model, past ? SUBJECTS_PAST : 1U << keeper);
     return module && module->profile ? module->profile(model, subject, sources, profile) : -ENOENT;
 }
 

@@ -9,6 +9,13 @@ static bool is_local(const struct model *model, const char *node)
     return !node || !*node || strcmp(node, model->settings->node_name) == 0;
 }
 
+/* Whatever is on another node is asked of the module that has the nodes. */
+static const struct module *module_finding(struct model *model, enum subject_kind kind,
+                                           const char *node)
+{
+    return module_keeping(model, 1U << (is_local(model, node) ? kind : SUBJECT_NODE));
+}
+
 /* Anyone can name a cgroup of their own after another's ID; the outermost of root's is real. */
 static const struct container *match_id(const struct registry *registry, const char *prefix)
 {
@@ -81,7 +88,7 @@ int model_find(struct model *model, enum subject_kind kind, const char *node, co
         return 0;
     }
 
-    const struct module *module = module_keeping(model, 1U << kind);
+    const struct module *module = module_finding(model, kind, node);
     if (!module || !module->find)
         return -ENOENT;
     *subject = (struct subject){0};
@@ -130,7 +137,7 @@ static int list_unsorted(struct model *model, enum subject_kind kind, const char
     if (kind == SUBJECT_NODE &&
         listing_append(entries, LOCAL_NODE_ID, 0, model->settings->node_name) < 0)
         return -ENOMEM;
-    const struct module *module = module_keeping(model, 1U << kind);
+    const struct module *module = module_finding(model, kind, node);
     return module && module->list ? module->list(model, kind, node, entries) : 0;
 }
 

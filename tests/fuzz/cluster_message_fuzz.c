@@ -91,6 +91,7 @@ static void check_job(heard_shares *shares)
     REQUIRE(run_members(shares, &members) == 0 && run_history(shares, &merged.history) == 0);
     REQUIRE(merge_members(&members, sources_all(), &merged) == 0);
     run_describe(shares, &members, &merged.figures);
+    REQUIRE(run_show_efficiency(shares, &merged) == 0);
     LIST_EACH(row, &merged.members) {
         require_fit_name(row->node);
         require_fit_name(row->container);

@@ -3,12 +3,13 @@
 import json
 import os
 import random
+import shutil
 import socket
 import ssl
 import subprocess
 
 from .cgroups import HIERARCHIES
-from .environment import SLOWDOWN, SOURCE, need_program, unique_name
+from .environment import SLOWDOWN, SOURCE, WORK, need_program, unique_name
 from .processes import run
 from .unpacked import unpacked
 from .waiting import wait_until
@@ -214,11 +215,15 @@ class Namespace:
             end.ip("link", "set", "cable", "up")
 
 
+def _favour(cgroup):
+    """Its processes get the CPU that they ask for, however busy the machine is."""
+    cgroup.write(*(("cpu.shares", 262144) if "cpu" in HIERARCHIES else ("cpu.weight", 10000)))
+
+
 def start_node(bed, name, url, settings="", **options):
     """A daemon with a cgroup root of its own, which is its `cgroups`. It may not be joined yet."""
     root = bed.cgroup_root()
-    # Its workloads get the CPU that they ask for, however busy the machine is.
-    root.write(*(("cpu.shares", 262144) if "cpu" in HIERARCHIES else ("cpu.weight", 10000)))
+    _favour(root)
     if settings:
         options["config"] = bed.folder() / "profilefs.conf"
         options["config"].write_text(settings)
@@ -243,3 +248,16 @@ def wait_joined(*nodes):
 def job_cgroup(cgroups, job):
     """A cgroup that is laid out as Slurm's are, and so belongs to that job."""
     return cgroups.child(f"slurm/uid_0/job_{job}")
+
+
+def slurm_cluster(bed, names="ab", **options):
+    """Joined nodes that each run a slurmd, and their Slurm, which has `work` in its folder."""
+    url = Server(bed).start().url
+    # Or the jobs, which fill the CPUs that all these nodes share, would starve their daemons.
+    daemons = bed.cgroup_root()
+    _favour(daemons)
+    nodes = [start_node(bed, name, url, cgroup=daemons) for name in names]
+    slurm = bed.slurm({node.name: node.cgroups for node in nodes}, **options)
+    shutil.copy(WORK, slurm.folder)
+    wait_joined(*nodes)
+    return slurm, *nodes

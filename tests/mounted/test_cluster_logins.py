@@ -55,6 +55,7 @@ def test_nodes_jobs_and_traces_work(nodes):
             wait_work_arrived(reader, node, job, trace)
             reader.wait_listed(str(job), "jobs")
             reader.wait_listed(trace, "requests")
+            wait_until(lambda: reader.rows("cluster/jobs", "job")[job]["state"] != "running")
     for reader in nodes:
         for node in nodes:
             wait_until(lambda: reader.value(f"nodes/{node.name}/uptime"), "a remote read")
@@ -83,6 +84,7 @@ def test_a_member_cannot_forge_or_erase_what_is_anothers(hub, nodes):
                ("profilefs.live.node.invented", beat("invented")),
                (f"profilefs.live.job.7.{TOKEN}", share("7", VICTIM)),
                (f"profilefs.jobs.run.7.{TOKEN}.0", share("7", VICTIM)),
+               (f"profilefs.jobs.accounts.{TOKEN}.running", {}),
                (f"profilefs.spans.span.{trace}.{span_id}.{TOKEN}", span(trace, span_id, VICTIM)),
                (f"profilefs.spans.span.{trace}.{span_id}", span(trace, span_id, VICTIM)),
                (f"profilefs.spans.trace.{trace}.{TOKEN}", {})]

@@ -8,8 +8,8 @@
 #include "fs/record/store/clock.h"
 #include "profilefs/base/hash.h"
 #include "profilefs/base/keep.h"
-#include "profilefs/base/status.h"
 #include "profilefs/model/job_members.h"
+#include "profilefs/sources/run_memory.h"
 
 #define METERS_BYTES ((CONTAINER_SLOTS + 1) * sizeof(struct meter))
 #define OPEN_ROWS_MAX 4096 /* past it, the oldest are written before their windows end */
@@ -214,17 +214,6 @@ void rows_reviewed(struct row_maker *maker, const struct container *container, u
     unjudged_tell(&maker->unjudged, &key, window_start_ns(maker, to_ns), severity, rule);
 }
 
-static void open_peaks(struct row_maker *maker)
-{
-    struct error why = {"turned off by no-bpf"};
-    if (!model_settings(maker->model)->no_bpf && peaks_open(&maker->peaks, &why) == 0) {
-        status_set("memory_peaks", "on");
-    } else {
-        peaks_discard();
-        status_set("memory_peaks", "off: %s", why.text);
-    }
-}
-
 int rows_start(struct row_maker *maker, struct model *model, struct series_table *series,
                struct tenures *tenures)
 {
@@ -237,7 +226,7 @@ int rows_start(struct row_maker *maker, struct model *model, struct series_table
     if (!maker->meters || !maker->kept || unjudged_start(&maker->unjudged, series) < 0)
         return -errno;
     close_kept_rows(maker);
-    open_peaks(maker);
+    maker->peaks = peaks_of(model);
     rows_run_started(maker, NULL);
     return 0;
 }
@@ -247,7 +236,6 @@ void rows_stop(struct row_maker *maker)
     LOCKED(&maker->mutex);
     close_rows_until(maker, UINT64_MAX);
     unjudged_stop(&maker->unjudged);
-    peaks_close(maker->peaks);
     munmap(maker->meters, METERS_BYTES);
     munmap(maker->kept, KEPT_BYTES);
 }

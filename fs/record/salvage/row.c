@@ -16,7 +16,7 @@ static const char *const names[COLLECTION_COUNT] = {
     [COLLECTION_RUNS] = "runs",       [COLLECTION_RUNNING] = "running",
     [COLLECTION_MARKS] = "marks",     [COLLECTION_WINDOWS] = "windows",
     [COLLECTION_MINUTES] = "minutes", [COLLECTION_MOMENTS] = "moments",
-    [COLLECTION_EVENTS] = "events",
+    [COLLECTION_EVENTS] = "events",   [COLLECTION_ACCOUNTS] = "accounts",
 };
 
 const char *collection_name(enum collection collection)

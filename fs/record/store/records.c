@@ -45,6 +45,7 @@ static const struct collection_rules {
     [COLLECTION_MINUTES] = {7 * DAY, 0},
     [COLLECTION_MOMENTS] = {7 * DAY + HOUR, 0},
     [COLLECTION_EVENTS] = {7 * DAY, 0},
+    [COLLECTION_ACCOUNTS] = {30 * DAY, 4096},
 };
 
 static int prepare(sqlite3 *database, const char *sql, enum collection collection,

@@ -18,6 +18,7 @@ enum collection {
     COLLECTION_MINUTES, /* the rest of it */
     COLLECTION_MOMENTS, /* which of those answer for a time */
     COLLECTION_EVENTS,
+    COLLECTION_ACCOUNTS, /* a line for each finished job */
     COLLECTION_COUNT
 };
 

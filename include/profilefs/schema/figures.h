@@ -7,6 +7,9 @@
 #define POINT_IN_TIME (-1)
 #define POINT_IN_TIME_MAX 253402300799.0 /* the last second of the year 9999 */
 
+/* In place of a number of decimals: as many digits as the number needs. */
+#define ANY_DECIMALS (-2)
+
 /* Decides how a figure, text or cell is decoded, escaped, and hidden from other tenants. */
 enum value_type {
     TYPE_NUMBER,

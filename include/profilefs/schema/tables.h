@@ -8,6 +8,7 @@
 #define COMMAND_SIZE 64 /* the kernel's name for a thread, not its command line */
 #define COUNTER_NAME_SIZE 256
 #define RULE_NAME_SIZE 48
+#define USER_NAME_SIZE 40
 #define ADDRESS_SIZE 56 /* as long as "[IPv6]:PORT" */
 #define PEER_NAME_SIZE (NODE_NAME_SIZE + NAME_SIZE)
 #define REST_NAME "(rest)" /* a last row, for all that had no room */
