@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "profilefs/analysis/commands.h"
 #include "profilefs/schema/responses.h"
 
 #define MERGED_COUNTERS_MAX 4096
@@ -187,8 +188,6 @@ static int compare_members(const void *left, const void *right)
 
 static int list_members(const member_list *members, struct profile *merged)
 {
-    struct figures none;
-    figures_clear(&none);
     LIST_EACH(member, members) {
         if (member->state == MEMBER_UNLISTED)
             continue;
@@ -196,14 +195,13 @@ static int list_members(const member_list *members, struct profile *merged)
         if (!row)
             return -ENOMEM;
         const double *own = member->profile->figures.of;
-        const double *recent = member->current ? own : none.of;
         TEXT_COPY(row->node, member->node);
         TEXT_COPY(row->container, member->container);
         TEXT_COPY(row->state, is_frozen(member) ? "frozen" : state_names[member->state]);
-        row->latency = recent[FIGURE_LATENCY];
-        row->queue_size = recent[FIGURE_QUEUE_SIZE];
-        row->memory_mb = recent[FIGURE_MEMORY_MB];
-        row->cpu_percent = recent[FIGURE_CPU_PERCENT];
+        row->latency = member_figure(member, FIGURE_LATENCY);
+        row->queue_size = member_figure(member, FIGURE_QUEUE_SIZE);
+        row->memory_mb = member_figure(member, FIGURE_MEMORY_MB);
+        row->cpu_percent = member_figure(member, FIGURE_CPU_PERCENT);
         row->uptime = member->state == MEMBER_DOWN ? UNMEASURED : own[FIGURE_UPTIME];
         TEXT_COPY(row->reason, member->profile->texts[TEXT_EXIT_REASON] ?: "");
     }
@@ -324,6 +322,33 @@ static int merge_rows(const struct table *table, const member_list *members, str
     return 0;
 }
 
+/* A member without them would leave the sums short. */
+static int merge_commands(const member_list *members, struct profile *merged)
+{
+    LIST_EACH(member, members) {
+        if (!member->profile->measured[TABLE_COMMANDS])
+            return 0;
+    }
+    LIST_EACH(member, members) {
+        if (commands_merge(member->profile, schema_tables[TABLE_COMMANDS].rows_max, merged) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+/* That of the member which has the most threads pinned. */
+static void merge_pinning(const member_list *members, double *merged)
+{
+    LIST_EACH(member, members) {
+        const double *own = member->profile->figures.of;
+        if ((member->current || member->job_is_over) &&
+            own[FIGURE_PINNED_THREADS] > fmax(merged[FIGURE_PINNED_THREADS], 0)) {
+            merged[FIGURE_PINNED_THREADS] = own[FIGURE_PINNED_THREADS];
+            merged[FIGURE_PINNED_CPUS] = own[FIGURE_PINNED_CPUS];
+        }
+    }
+}
+
 /* A runtime is named only if all members share it. */
 static void merge_facts(const member_list *members, struct profile *merged)
 {
@@ -343,6 +368,8 @@ int merge_members(const member_list *members, source_set sources, struct profile
 {
     merge_figures(members, &merged->figures);
     merge_facts(members, merged);
+    if (WANTS(sources, SOURCE_PINNING))
+        merge_pinning(members, merged->figures.of);
     if (WANTS(sources, SOURCE_LATENCY))
         merge_waits(members, merged);
     if (WANTS(sources, SOURCE_BLOCKED))
@@ -351,6 +378,8 @@ int merge_members(const member_list *members, source_set sources, struct profile
     int result = WANTS(sources, SOURCE_COUNTERS) ? merge_counters(members, merged) : 0;
     if (result == 0 && WANTS(sources, SOURCE_RESPONSES))
         result = merge_responses(members, merged);
+    if (result == 0 && WANTS(sources, SOURCE_COMMANDS))
+        result = merge_commands(members, merged);
     if (result == 0 && WANTS(sources, SOURCE_MEMBERS))
         result = list_members(members, merged);
     if (result == 0 && WANTS(sources, SOURCE_MEMBERS, SOURCE_QUANTILES))
@@ -415,7 +444,7 @@ int digest_copy(const struct profile *profile, struct profile *digest)
     digest->total_waits = profile->total_waits;
     digest->measured[TABLE_BLOCKED] = profile->measured[TABLE_BLOCKED];
     digest->blocked = profile->blocked;
-    if (add_responses(profile, digest) < 0)
+    if (add_responses(profile, digest) < 0 || commands_merge(profile, DIGEST_ROWS_MAX, digest) < 0)
         return -ENOMEM;
 
     TABLE_EACH(table) {

@@ -73,10 +73,33 @@ static double decile(const double *sorted, size_t count, size_t tenths)
     return count ? sorted[rank ? rank - 1 : 0] : UNMEASURED;
 }
 
+double member_figure(const struct member *member, enum figure figure)
+{
+    const struct profile *profile = member->profile;
+    const double *own = profile->figures.of;
+    if (!member->job_is_over)
+        return member->current ? own[figure] : UNMEASURED;
+    double uptime_ms = own[FIGURE_UPTIME] > 0 ? own[FIGURE_UPTIME] : UNMEASURED;
+    switch (figure) {
+    case FIGURE_LATENCY:
+        return histogram_count(&profile->total_waits)
+                   ? histogram_quantile_ns(&profile->total_waits, 0.99) / NS_PER_MS
+                   : UNMEASURED;
+    case FIGURE_QUEUE_SIZE:
+        return total_ms(profile, QUEUE_STATES | STATE_BIT(THROTTLED)) / uptime_ms;
+    case FIGURE_MEMORY_MB:
+        return own[FIGURE_WORKING_SET_PEAK] / BYTES_PER_MB;
+    default:
+        return own[FIGURE_CPU_USAGE_US] / 10 / uptime_ms;
+    }
+}
+
 static double value_of(const struct member *member, const struct measure *metric)
 {
-    if (!is_known(member) || (metric->recent && !member->current))
+    if (!is_known(member))
         return UNMEASURED;
+    if (metric->recent)
+        return member_figure(member, metric->figure);
     return metric->states ? total_ms(member->profile, metric->states)
                           : member->profile->figures.of[metric->figure] * metric->scale;
 }
@@ -115,6 +138,8 @@ int merge_quantiles(const member_list *members, struct profile *merged)
         if (!row)
             return -ENOMEM;
         TEXT_COPY(row->metric, metrics[i].name);
+        bool over = members->count && members->items[0].job_is_over;
+        TEXT_COPY(row->span, metrics[i].recent && !over ? "recent" : "total");
         spread(columns + i * height, columns + COUNT_OF(metrics) * height, counts[i], row);
     }
     merged->measured[TABLE_QUANTILES] = true;
@@ -170,10 +195,20 @@ static bool most_have_ended(const member_list *members)
     return 2 * ended > known;
 }
 
+/* Its members are then the script, which outlasts the rest, and steps of any length. */
+static bool is_scripted(const member_list *members)
+{
+    LIST_EACH(member, members) {
+        if (member->has_script)
+            return true;
+    }
+    return false;
+}
+
 int merge_slow_members(const member_list *members, struct profile *merged)
 {
     merged->measured[TABLE_STRAGGLERS] = true;
-    if (!most_have_ended(members))
+    if (!most_have_ended(members) || is_scripted(members))
         return 0;
     CLEANUP(free_pointer) double *values = calloc(2 * members->count + 1, sizeof(*values));
     if (!values)

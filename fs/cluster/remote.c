@@ -196,8 +196,9 @@ static int find(struct model *model, enum subject_kind kind, const char *node, c
     struct node_state state;
     const char *host = kind == SUBJECT_NODE ? name : node;
     int result = look_up_node(cluster, host, &state);
-    if (result == 0 && kind == SUBJECT_CONTAINER)
-        result = state.down ? -ENOENT : ask_for_name(&cluster->questions, host, name, found.name);
+    if (result == 0 && kind != SUBJECT_NODE)
+        result =
+            state.down ? -ENOENT : ask_for_name(&cluster->questions, host, kind, name, found.name);
     if (result < 0)
         return result;
     TEXT_COPY(found.node, host);
@@ -225,13 +226,15 @@ static int list(struct model *model, enum subject_kind kind, const char *node, l
     struct cluster *cluster = cluster_of(model);
     struct node_state state;
     int result = look_up_node(cluster, node, &state);
-    return result < 0 || state.down ? result
-                                    : ask_for_containers(&cluster->questions, node, 0, entries);
+    return result < 0 || state.down
+               ? result
+               : ask_for_containers(&cluster->questions, node, kind, 0, entries);
 }
 
 static int list_past(struct model *model, const struct subject *node, listing *entries)
 {
-    return ask_for_containers(&cluster_of(model)->questions, node->node, node->at_ms, entries);
+    return ask_for_containers(&cluster_of(model)->questions, node->node, SUBJECT_CONTAINER,
+                              node->at_ms, entries);
 }
 
 static int profile_of(struct model *model, const struct subject *subject, source_set sources,

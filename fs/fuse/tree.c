@@ -28,7 +28,7 @@ static const struct fixed_entry {
     {"nodes", IN_ROOT | IN_MOMENT, PLACE_COLLECTION, SUBJECT_NODE, false, false},
     {"node", IN_ROOT | IN_MOMENT, PLACE_NODE_LINK, SUBJECT_NONE, false, false},
     {"self", IN_ROOT, PLACE_PROFILE, SUBJECT_NONE, false, true},
-    {"exited", IN_ROOT, PLACE_COLLECTION, SUBJECT_EXITED, false, false},
+    {"exited", IN_ROOT | IN_NODE, PLACE_COLLECTION, SUBJECT_EXITED, false, false},
     {"jobs", IN_ROOT, PLACE_COLLECTION, SUBJECT_JOB, false, false},
     {"cluster", IN_ROOT, PLACE_PROFILE, SUBJECT_CLUSTER, false, false},
     {"requests", IN_ROOT, PLACE_COLLECTION, SUBJECT_REQUEST, false, false},
@@ -164,6 +164,8 @@ static bool has_entry(const struct location *location, const struct fixed_entry 
     const struct subject *subject = &location->place.subject;
     if (location->follows_reader)
         return location->directories & entry->directories & IN_SELF;
+    if (entry->subjects == SUBJECT_EXITED && subject_is_past(subject))
+        return false;
     if (entry->local_only &&
         (*subject->node || subject->kind == SUBJECT_EXITED || subject_is_past(subject)))
         return false;

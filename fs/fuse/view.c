@@ -122,14 +122,15 @@ static void hide_names(struct names *names, const struct table *table, struct ro
     }
 }
 
+/* A row with no `pid` stands for several processes of one user. */
 static bool shows_process(const struct reader *reader, const struct subject *subject,
-                          const struct table *table, const char *row, pid_t pid)
+                          const struct table *table, const char *row, const pid_t *pid)
 {
-    if (subject->kind == SUBJECT_TASK || pid == 0)
+    if (subject->kind == SUBJECT_TASK || (pid && *pid == 0))
         return true; /* one of its threads, or no process */
-    if (!table->ended_processes && !*subject->node && !subject_is_past(subject) &&
+    if (pid && !table->ended_processes && !*subject->node && !subject_is_past(subject) &&
         (subject->kind == SUBJECT_CONTAINER || subject->kind == SUBJECT_NODE))
-        return access_procfs_shows(reader, pid);
+        return access_procfs_shows(reader, *pid);
 
     /* procfs does not have it, so only its user is known. */
     const struct column *user = column_of_type(table, TYPE_USER);
@@ -140,14 +141,14 @@ static void hide_processes(const struct reader_view *view, const struct subject 
                            const struct table *table, struct rows *rows)
 {
     const struct column *column = column_of_type(table, TYPE_PID);
-    if (!column)
+    if (!column && !table->ended_processes)
         return;
     size_t kept = 0;
     ROW_EACH(row, table, rows) {
-        pid_t *pid = (pid_t *)(row + column->offset);
-        if (!shows_process(view->reader, subject, table, row, *pid))
+        pid_t *pid = column ? (pid_t *)(row + column->offset) : NULL;
+        if (!shows_process(view->reader, subject, table, row, pid))
             continue;
-        if (view->renumber)
+        if (pid && view->renumber)
             *pid = reader_number_for(view->reader, *pid);
         memmove(rows->items + kept++ * table->row_size, row, table->row_size);
     }

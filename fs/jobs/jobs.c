@@ -1,19 +1,21 @@
 /* The module behind jobs/ and cluster/: this node's members now, merged with others' messages. */
 #include <string.h>
 
+#include "fs/jobs/job_tables.h"
 #include "fs/jobs/latest_run.h"
-#include "fs/jobs/shares.h"
+#include "fs/jobs/share_account.h"
 #include "profilefs/cluster/listing.h"
-#include "profilefs/model/run_totals.h"
 #include "profilefs/record/store.h"
 
 #define SYNC_MS 500
+#define NAMING_NS (200 * NS_PER_MS)
 
 extern const struct module jobs_module;
 
 struct jobs {
     struct roster *roster; /* under the feeds' lock */
     struct shares shares;
+    struct user_names names;
 };
 
 struct shares *shares_of(struct model *model)
@@ -34,12 +36,29 @@ static void share_list_free(share_list *list)
 static source_set member_sources(source_set sources)
 {
     if (WANTS(sources, SOURCE_MEMBERS, SOURCE_QUANTILES))
-        sources = sources_union(sources, small_digest_sources());
+        sources = sources_union(sources,
+                                sources_without(small_digest_sources(), SOURCES(SOURCE_COMMANDS)));
+    if (WANTS(sources, SOURCE_EFFICIENCY))
+        sources = sources_union(sources, account_sources());
     if (WANTS(sources, SOURCE_CPU))
         sources_add(&sources, SOURCE_UPTIME);
     if (WANTS(sources, SOURCE_REPLAY))
         sources = sources_union(sources, SOURCES(SOURCE_UPTIME, SOURCE_BLOCKED));
     return sources_common(sources, digest_sources(true));
+}
+
+/* Says in `members` if other nodes are missing. */
+static int note_others(enum feed_state heard, source_set sources, struct profile *profile)
+{
+    if (heard == FEED_COMPLETE || !WANTS(sources, SOURCE_MEMBERS))
+        return 0;
+    struct member_row *others = LIST_ADD(&profile->members);
+    if (!others)
+        return -ENOMEM;
+    *others = (struct member_row){"(others)", "",         "",         UNMEASURED, UNMEASURED,
+                                  UNMEASURED, UNMEASURED, UNMEASURED, ""};
+    TEXT_COPY(others->state, heard == FEED_LOADING ? "loading" : "unreachable");
+    return 0;
 }
 
 /* Merges, and says in `info` and `members` if other nodes are missing. `state` is used if not. */
@@ -48,34 +67,9 @@ static int merge_what_is_known(const member_list *members, enum feed_state heard
 {
     /* A sum over the members that have arrived so far would mislead. */
     bool loading = heard == FEED_LOADING;
-    int result = merge_members(loading ? &(member_list){0} : members, sources, profile);
     profile_set_text(profile, TEXT_STATE, loading ? "loading" : state);
-    if (result < 0 || heard == FEED_COMPLETE || !WANTS(sources, SOURCE_MEMBERS))
-        return result;
-
-    struct member_row *others = LIST_ADD(&profile->members);
-    if (!others)
-        return -ENOMEM;
-    *others = (struct member_row){"(others)", "",         "",         UNMEASURED, UNMEASURED,
-                                  UNMEASURED, UNMEASURED, UNMEASURED, ""};
-    TEXT_COPY(others->state, loading ? "loading" : "unreachable");
-    return 0;
-}
-
-static void measure_members(struct model *model, struct share *share, source_set sources)
-{
-    LIST_EACH(member, &share->members) {
-        struct subject subject = local_container(member->name);
-        CLEANUP(profile_free) struct profile now = {0};
-        struct container container;
-        if (!member->running || container_by_name(model, member->name, &container) < 0 ||
-            model_profile(model, &subject, sources, NULL, &now) < 0)
-            continue;
-        profile_narrow_to_run(model, &container, &now);
-        struct profile stale = member->digest;
-        member->digest = now;
-        now = stale;
-    }
+    return merge_members(loading ? &(member_list){0} : members, sources, profile)
+               ?: note_others(heard, sources, profile);
 }
 
 static int load_local(struct shares *shares, const char *job, source_set sources, share_list *local)
@@ -83,7 +77,7 @@ static int load_local(struct shares *shares, const char *job, source_set sources
     struct share *running = LIST_ADD(local);
     int result = running ? shares_copy_running(shares, job, running) : -ENOMEM;
     if (result == 0)
-        measure_members(shares->model, running, member_sources(sources));
+        share_measure(shares->model, running, member_sources(sources));
     else if (result == -ENOENT)
         local->count--;
     else
@@ -133,20 +127,17 @@ static int add_heard(struct model *model, const struct message_type *type, const
 static int merge_run(heard_shares *shares, enum feed_state heard, source_set sources,
                      struct profile *profile)
 {
-    CLEANUP(list_free) member_list members = {0};
     select_latest_run(shares);
-    if (shares->count == 0)
-        return heard == FEED_COMPLETE
-                   ? -ENOENT
-                   : merge_what_is_known(&members, heard, "unreachable", sources, profile);
+    if (shares->count == 0 && heard == FEED_COMPLETE)
+        return -ENOENT;
+    if (shares->count == 0 || heard == FEED_LOADING)
+        return merge_what_is_known(&(member_list){0}, heard, "unreachable", sources, profile);
 
-    int result = run_members(shares, &members);
-    const char *state = members_are_frozen(&members) ? "frozen" : run_state(shares);
-    if (result == 0)
-        result = merge_what_is_known(&members, heard, state, sources, profile);
-    if (result < 0 || heard == FEED_LOADING)
+    int result = run_merge(shares, sources, profile) ?: note_others(heard, sources, profile);
+    if (result == 0 && WANTS(sources, SOURCE_EFFICIENCY))
+        result = run_show_efficiency(shares, profile);
+    if (result < 0)
         return result;
-    run_describe(shares, &members, &profile->figures);
     profile->measured[TABLE_HISTORY] = WANTS(sources, SOURCE_HISTORY, SOURCE_RECENT_HISTORY);
     return profile->measured[TABLE_HISTORY] ? run_history(shares, &profile->history) : 0;
 }
@@ -269,9 +260,28 @@ static int profile_of(struct model *model, const struct subject *subject, source
                       struct profile *profile)
 {
     struct jobs *jobs = model_state(model, &jobs_module);
-    return subject->kind == SUBJECT_JOB
-               ? job_profile(&jobs->shares, subject->name, sources, profile)
-               : cluster_profile(model, jobs->roster, sources, profile);
+    source_set of_log = SOURCES(SOURCE_JOBS, SOURCE_JOB_GROUPS);
+    if (subject->kind == SUBJECT_CLUSTER) {
+        /* The tables need no node's beat, and there may be thousands to fetch. */
+        bool tables = !sources_empty(sources_common(sources, of_log));
+        int result = tables ? job_tables_fill(&jobs->shares, &jobs->names, sources, profile) : 0;
+        bool more = !tables || !sources_empty(sources_without(sources, of_log));
+        return result == 0 && more ? cluster_profile(model, jobs->roster, sources, profile)
+                                   : result;
+    }
+    int result = job_profile(&jobs->shares, subject->name, sources, profile);
+    if (result == 0 && WANTS(sources, SOURCE_EFFICIENCY)) {
+        char user[USER_NAME_SIZE];
+        user_name_of(&jobs->names, profile->figures.of[FIGURE_USER], boot_ns() + NAMING_NS, user);
+        profile_set_text(profile, TEXT_USER_NAME, user);
+    }
+    return result;
+}
+
+static void stop(struct model *model)
+{
+    shares_stop(model);
+    user_names_free(&((struct jobs *)model_state(model, &jobs_module))->names);
 }
 
 const struct module jobs_module = {
@@ -280,7 +290,7 @@ const struct module jobs_module = {
     .region_size = sizeof(struct roster),
     .start = start,
     .ready = shares_ready,
-    .stop = shares_stop,
+    .stop = stop,
     .on[CHANGE_SAMPLED] = shares_sampled,
     .on[CHANGE_WINDOW_ENDED] = shares_end_window,
     .on[CHANGE_REVIEW_ENDED] = shares_end_review,

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "fs/jobs/efficiency.h"
+
 static bool is_running(const struct heard_share *heard)
 {
     return heard->share->running && !heard->down;
@@ -112,8 +114,12 @@ static struct member member_of(const heard_shares *run, const struct heard_share
                                const struct share_member *own)
 {
     const struct heard_share *last = &run->items[0];
-    struct member member = {heard->share->node, own->name, MEMBER_EXITED, .profile = &own->digest,
-                            .lag_ms = lag_ms_of(last, heard, own)};
+    struct member member = {heard->share->node,
+                            own->name,
+                            MEMBER_EXITED,
+                            .profile = &own->digest,
+                            .lag_ms = lag_ms_of(last, heard, own),
+                            .has_script = heard->share->account.flags & ACCOUNT_HAS_SCRIPT};
     if (own->running) {
         member.state = heard->down ? MEMBER_DOWN : MEMBER_RUNNING;
         member.current = !heard->down;
@@ -166,6 +172,8 @@ int run_members(const heard_shares *run, member_list *members)
             return -ENOMEM;
     }
     mark_superseded(members);
+    LIST_EACH(member, members)
+        member->job_is_over = !run->items[0].share->running;
     return 0;
 }
 
@@ -180,6 +188,8 @@ void run_describe(const heard_shares *run, const member_list *members, struct fi
     merge_recent_cpu(members, last->share->window_seconds * 1e3, figures);
     if (!last->share->running)
         of[FIGURE_ENDED] = last->share->until;
+    LIST_EACH(heard, run)
+        of[FIGURE_USER] = fmax(of[FIGURE_USER], heard->share->account.uid);
     if (last->down)
         return;
 
@@ -191,6 +201,58 @@ void run_describe(const heard_shares *run, const member_list *members, struct fi
                             : last_age_ms + (last->share->began - heard->share->began) * 1e3;
         of[FIGURE_UPTIME] = fmax(of[FIGURE_UPTIME], floor(age_ms));
     }
+}
+
+int run_merge(const heard_shares *run, source_set sources, struct profile *profile)
+{
+    CLEANUP(list_free) member_list members = {0};
+    int result = run_members(run, &members);
+    if (result == 0)
+        result = merge_members(&members, sources, profile);
+    if (result < 0)
+        return result;
+    profile_set_text(profile, TEXT_STATE, members_are_frozen(&members) ? "frozen" : run_state(run));
+    run_describe(run, &members, &profile->figures);
+    return 0;
+}
+
+/* When a node has had more runs than it keeps, the oldest that is left answers for the rest. */
+static void add_runs_not_kept(const struct node_account *nodes, struct account *accounts,
+                              const heard_shares *run)
+{
+    for (size_t first = 0, count; first < run->count; first += count) {
+        const struct share *oldest = run->items[nodes[first].account - accounts].share;
+        for (count = 1;
+             first + count < run->count && strcmp(nodes[first + count].node, oldest->node) == 0;
+             count++) {
+            const struct share *share = run->items[nodes[first + count].account - accounts].share;
+            oldest = share->number < oldest->number ? share : oldest;
+        }
+        struct account *any = &accounts[nodes[first].account - accounts];
+        if (count >= KEPT_RUNS) {
+            any->cpu_used_ms += oldest->before.cpu_used_ms;
+            any->peak_bytes = fmax(any->peak_bytes, oldest->before.peak_bytes);
+        }
+    }
+}
+
+int run_show_efficiency(const heard_shares *run, struct profile *profile)
+{
+    CLEANUP(free_pointer) struct account *accounts = calloc(run->count, sizeof(*accounts));
+    CLEANUP(free_pointer) struct node_account *nodes = calloc(run->count, sizeof(*nodes));
+    if (!accounts || !nodes)
+        return -ENOMEM;
+    for (size_t i = 0; i < run->count; i++) {
+        accounts[i] = run->items[i].share->account;
+        if (run->items[i].down)
+            accounts[i].outcome = OUTCOME_DOWN;
+        nodes[i] = (struct node_account){run->items[i].share->node, &accounts[i]};
+    }
+    node_accounts_sort(nodes, run->count);
+    add_runs_not_kept(nodes, accounts, run);
+    struct efficiency efficiency = efficiency_of(nodes, run->count);
+    efficiency_show(&efficiency, profile);
+    return 0;
 }
 
 int run_history(const heard_shares *run, history_rows *rows)

@@ -23,4 +23,6 @@ void select_latest_run(heard_shares *shares);
 const char *run_state(const heard_shares *run);
 int run_members(const heard_shares *run, member_list *members);
 void run_describe(const heard_shares *run, const member_list *members, struct figures *figures);
+int run_merge(const heard_shares *run, source_set sources, struct profile *profile); /* those */
+int run_show_efficiency(const heard_shares *run, struct profile *profile);
 int run_history(const heard_shares *run, history_rows *rows);

@@ -164,6 +164,13 @@ static json_t *history_to_json(const struct share *share)
     return profile_to_json(&holder);
 }
 
+static json_t *account_to_json(const struct account *account)
+{
+    CLEANUP(buffer_free) struct buffer words = {0};
+    account_write(account, &words);
+    return words.failed ? NULL : json_string(words.data);
+}
+
 static int encode_as_it_is(const struct share *share, json_t *resume, size_t limit,
                            struct buffer *text)
 {
@@ -177,6 +184,11 @@ static int encode_as_it_is(const struct share *share, json_t *resume, size_t lim
         members_to_json(share), "earlier", share->earlier ? profile_to_json(share->earlier) : NULL,
         "history_step", share->history_step, "past",
         share->history.count ? history_to_json(share) : NULL);
+    json_object_set_new(object, "account", account_to_json(&share->account));
+    if (share->number)
+        json_object_set_new(object, "before",
+                            json_pack("[oo]", codec_from_number(share->before.cpu_used_ms),
+                                      codec_from_number(share->before.peak_bytes)));
     if (resume)
         json_object_update(object, resume);
     text->length = 0;
@@ -300,6 +312,32 @@ static int history_from_json(const json_t *json, struct share *share)
     return history_coarsen(&holder.history, share->history_step, &share->history);
 }
 
+/* What a share without one tells: its times, and its CPU time. */
+static void make_up_account(struct share *share)
+{
+    struct account *account = &share->account;
+    *account = account_new();
+    account->outcome = share->running ? OUTCOME_RUNNING : OUTCOME_EXITED;
+    account->began_ms = round(share->began * 1e3);
+    account->elapsed_ms = share->age_ms;
+    double used_us = share->earlier ? share->earlier->figures.of[FIGURE_CPU_USAGE_US] : 0;
+    LIST_EACH(member, &share->members)
+        used_us += member->digest.figures.of[FIGURE_CPU_USAGE_US];
+    account->cpu_used_ms = used_us / 1e3;
+}
+
+static void account_from_json(const json_t *json, struct share *share)
+{
+    const char *words = json_string_value(json_object_get(json, "account"));
+    if (!words || !account_parse(slice_of(words), &share->account) ||
+        (share->account.outcome > OUTCOME_OOM) != share->running)
+        make_up_account(share);
+    const json_t *before = json_object_get(json, "before");
+    share->before =
+        (struct earlier_runs){share->number ? codec_to_number(json_array_get(before, 0)) : 0,
+                              codec_to_number(json_array_get(before, 1))};
+}
+
 static int share_from_json(const json_t *json, void *value)
 {
     struct share *share = value;
@@ -323,7 +361,10 @@ static int share_from_json(const json_t *json, void *value)
         result =
             share->earlier ? digest_from_json(earlier, SUBJECT_CONTAINER, share->earlier) : -ENOMEM;
     }
-    return result < 0 ? result : history_from_json(json, share);
+    if (result < 0)
+        return result;
+    account_from_json(json, share);
+    return history_from_json(json, share);
 }
 
 static void release(void *value)

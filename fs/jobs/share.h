@@ -1,6 +1,7 @@
 /* One node's part in one run of a job: what it sends to others, and keeps in its store. */
 #pragma once
 
+#include "fs/jobs/account.h"
 #include "profilefs/cluster/messages.h"
 
 #define KEPT_RUNS 32 /* of each job on each node */
@@ -16,6 +17,14 @@ struct share_member {
     /* On its own node only. */
     bool seen; /* this worker has found its container */
     uint64_t replay_due_ns;
+    bool counted;        /* this worker has put it in the account */
+    double counted_ms;   /* the share's age up to which held_cpu_ms has it */
+    double memory_bytes; /* that it was given */
+};
+
+/* A job's runs on one node, which are a Slurm job's steps, for when they are no longer kept. */
+struct earlier_runs {
+    double cpu_used_ms, peak_bytes;
 };
 
 struct share {
@@ -33,6 +42,14 @@ struct share {
     struct profile *earlier; /* the totals of members that are no longer listed, or NULL */
     double history_step;
     history_rows history;
+
+    struct account account;
+    struct earlier_runs before;
+
+    /* For the account, on its own node only. */
+    double held_cpu_ms;
+    bool memory_unlimited;  /* some member's was */
+    enum outcome worst_end; /* of its members so far */
 };
 
 extern const struct message_type live_share_message;    /* once a window */

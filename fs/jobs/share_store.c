@@ -27,8 +27,10 @@ size_t share_store_running(struct model *model, const struct share *share, const
         MIN(model_settings(model)->store_limit_bytes / RESERVE_DIVISOR, STORED_BYTES_MAX);
     size_t allowed = (share->members.count + 1) * ALLOWED_BYTES;
     size_t limit = allowed + reserve_left(reserve, share->owner, others);
-    json_auto_t *resume = json_pack("{sssIsI}", "boot", boot, "began_ns",
-                                    (json_int_t)share->began_ns, "owner", (json_int_t)share->owner);
+    json_auto_t *resume =
+        json_pack("{sssIsIsosbsi}", "boot", boot, "began_ns", (json_int_t)share->began_ns, "owner",
+                  (json_int_t)share->owner, "held_cpu_ms", codec_from_number(share->held_cpu_ms),
+                  "memory_unlimited", share->memory_unlimited, "worst_end", (int)share->worst_end);
     CLEANUP(buffer_free) struct buffer text = {0};
     bool encoded = resume && share_encode_for_store(share, resume, limit, &text) == 0;
     store_begin(store_of(model));
@@ -86,6 +88,12 @@ int share_load(struct model *model, struct store_key key, const char *boot, stru
 
     TEXT_COPY(share->node, model_settings(model)->node_name); /* which may have changed */
     share->owner = key.owner ?: (uid_t)json_integer_value(json_object_get(json, "owner"));
+    share->held_cpu_ms = codec_to_number(json_object_get(json, "held_cpu_ms"));
+    share->memory_unlimited = json_is_true(json_object_get(json, "memory_unlimited"));
+    json_int_t worst_end = json_integer_value(json_object_get(json, "worst_end"));
+    share->worst_end = worst_end > 0 && worst_end <= OUTCOME_OOM ? (enum outcome)worst_end : 0;
+    LIST_EACH(member, &share->members)
+        member->counted_ms = share->account.elapsed_ms;
     const char *its_boot = json_string_value(json_object_get(json, "boot"));
     if (its_boot && strcmp(its_boot, boot) == 0)
         share->began_ns = (uint64_t)json_integer_value(json_object_get(json, "began_ns"));

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "fs/jobs/share_account.h"
 #include "profilefs/analysis/merge.h"
 #include "profilefs/base/cost.h"
 #include "profilefs/base/hash.h"
@@ -15,6 +16,7 @@
 #include "profilefs/model/run_totals.h"
 #include "profilefs/record/runs.h"
 #include "profilefs/record/store.h"
+#include "profilefs/sources/allocation.h"
 
 #define ENDED_MEMBERS_MAX 256
 #define STORED_AT_ONCE_MAX 16 /* larger shares are stored once a window, not at every change */
@@ -38,6 +40,8 @@ struct job {
     struct ended_runs ended;
     struct share *share; /* NULL unless it is running */
     uint64_t store_due_ns, announce_due_ns;
+    bool counted;                      /* this worker has seen all of its runs here, */
+    struct earlier_runs so_far;        /* and these are their totals */
     size_t reserve_bytes, ended_bytes; /* see struct shares */
     bool is_new;   /* it has run in this window, so a walk of the store may have missed it */
     bool row_due;  /* it has ended, and is to be sent again with its last row of history */
@@ -134,6 +138,22 @@ static void remove_job(struct shares *shares, struct job *job)
     free(job);
 }
 
+static void store_end_of_run(struct shares *shares, struct job *job)
+{
+    struct share *share = job->share;
+    CLEANUP(buffer_free) struct buffer line = {0};
+    int result = share_write_line(shares->model, share, &line);
+    store_begin(store_of(shares->model));
+    share_store_ended(shares->model, share, &job->ended);
+    if (result == 0)
+        account_log_add(&shares->log, shares->model, share->owner, &line);
+    store_end(store_of(shares->model));
+
+    job->so_far = (struct earlier_runs){share->before.cpu_used_ms + share->account.cpu_used_ms,
+                                        fmax(share->before.peak_bytes, share->account.peak_bytes)};
+    job->counted = true;
+}
+
 /* Ends the run if no member runs any more. */
 static bool end_if_over(struct shares *shares, struct job *job)
 {
@@ -142,7 +162,8 @@ static bool end_if_over(struct shares *shares, struct job *job)
             return false;
     }
     job->share->running = false;
-    share_store_ended(shares->model, job->share, &job->ended);
+    share_account_update(job->share);
+    store_end_of_run(shares, job);
     job->is_new = true;
     drop_share(shares, job);
     shares->outbox_is_empty = false;
@@ -164,7 +185,12 @@ static bool begin_run(struct model *model, struct job *job, const struct contain
                                  .running = true,
                                  .began_ns = began_ns,
                                  .owner = container_payer(first),
-                                 .began = unix_seconds_at(began_ns)};
+                                 .began = unix_seconds_at(began_ns),
+                                 .account = account_new(),
+                                 .before = {job->ended.last < 0 ? 0 : UNMEASURED, UNMEASURED}};
+    if (job->counted)
+        job->share->before = job->so_far;
+    job->share->account.uid = allocation_of(model, first).uid;
     TEXT_COPY(job->share->job, job->name);
     TEXT_COPY(job->share->node, model_settings(model)->node_name);
     job->announce_due_ns = 0;
@@ -258,7 +284,21 @@ void shares_container_runs(struct model *model, const struct change *change)
         job->share->began_ns = container->started_ns;
         job->share->began = unix_seconds_at(job->share->began_ns);
     }
+    if (job->share->account.outcome <= OUTCOME_OOM) /* it has just begun */
+        share_account_update(job->share);
     note_change(shares, job);
+}
+
+/* Takes over `digest`. The peak may be from before this mount. */
+static void renew_digest(struct model *model, const struct container *container,
+                         struct share_member *member, struct profile *digest)
+{
+    double *peak = &digest->figures.of[FIGURE_WORKING_SET_PEAK];
+    *peak = fmax(*peak, member->digest.figures.of[FIGURE_WORKING_SET_PEAK]);
+    profile_narrow_to_run(model, container, digest);
+    profile_free(&member->digest);
+    member->digest = *digest;
+    member->sampled = true;
 }
 
 static void set_digest(struct model *model, const struct container *container, struct job *job,
@@ -269,12 +309,41 @@ static void set_digest(struct model *model, const struct container *container, s
         profile_free(&digest);
         return;
     }
-    profile_narrow_to_run(model, container, &digest);
-    profile_free(&member->digest);
-    member->digest = digest;
     if (!member->sampled)
         job->announce_due_ns = job->store_due_ns = 0;
-    member->sampled = true;
+    renew_digest(model, container, member, &digest);
+}
+
+void share_measure(struct model *model, struct share *copy, source_set sources)
+{
+    bool for_account = WANTS(sources, SOURCE_EFFICIENCY);
+    LIST_EACH(member, &copy->members) {
+        struct subject subject = local_container(member->name);
+        struct container container;
+        if (!member->running || container_by_name(model, member->name, &container) < 0)
+            continue;
+        struct profile now;
+        if (model_measure(model, &subject, sources, &now) < 0) {
+            profile_free(&now);
+            continue;
+        }
+        renew_digest(model, &container, member, &now);
+        if (for_account)
+            share_account_member(model, copy, member, &container);
+    }
+    if (for_account)
+        share_account_update(copy);
+}
+
+/* With neither its cgroup nor a tracer, it is taken to have gone on as at its last sample. */
+static double likely_cpu_us(const struct share *share, const struct figures *sampled,
+                            double uptime_ms)
+{
+    double unseen_ms = uptime_ms - sampled->of[FIGURE_UPTIME];
+    if (!(unseen_ms < 1500.0 * share->window_seconds))
+        return UNMEASURED;
+    return sampled->of[FIGURE_CPU_USAGE_US] +
+           round(fmax(unseen_ms, 0) * 10 * sampled->of[FIGURE_CPU_PERCENT]);
 }
 
 void shares_container_ended(struct model *model, const struct change *change)
@@ -292,12 +361,20 @@ void shares_container_ended(struct model *model, const struct change *change)
         return;
     member->running = false;
     TEXT_COPY(member->name, container->name);
-    set_digest(model, container, job, member, change->profile);
+    struct profile last = *change->profile; /* it borrows the rest */
+    last.figures.of[FIGURE_CPU_USAGE_US] = end.figures.of[FIGURE_CPU_USAGE_US];
+    double likely_us =
+        likely_cpu_us(job->share, &member->digest.figures, last.figures.of[FIGURE_UPTIME]);
+    set_digest(model, container, job, member, &last);
+    if (isnan(member->digest.figures.of[FIGURE_CPU_USAGE_US]))
+        member->digest.figures.of[FIGURE_CPU_USAGE_US] = likely_us;
     member->digest.figures.of[FIGURE_ENDED] = unix_seconds_at(container->ended_ns);
     profile_set_text(&member->digest, TEXT_EXIT_REASON, end.texts[TEXT_EXIT_REASON]);
     update_age(job->share, container->ended_ns);
+    share_account_member(model, job->share, member, container);
     if (end_if_over(shares, job))
         return;
+    share_account_update(job->share);
     count_ended(shares, job);
     if (job->share->owner && member->digest.counters.count &&
         holds_more(shares, job, ENDED_BYTES_MAX)) {
@@ -330,8 +407,8 @@ void shares_sampled(struct model *model, const struct change *change)
     bool replay = clustered && replay_is_due(shares, container);
     if (clustered) {
         struct subject subject = local_container(container->name);
-        model_profile(shares->model, &subject,
-                      sources_without(digest_sources(replay), sample_sources()), NULL, &more);
+        model_measure(shares->model, &subject,
+                      sources_without(digest_sources(replay), sample_sources()), &more);
     }
 
     LOCKED(&shares->lock);
@@ -349,6 +426,9 @@ void shares_sampled(struct model *model, const struct change *change)
         whole.measured[table->id] = from->measured[table->id];
     }
     set_digest(model, container, job, member, &whole);
+    update_age(job->share, change->target->now_ns);
+    share_account_member(model, job->share, member, container);
+    share_account_update(job->share);
     if (replay)
         member->replay_due_ns = began_ns + 200 * (boot_ns() - began_ns);
 }
@@ -390,8 +470,13 @@ static void forget_lost_jobs(struct shares *shares)
 /* Members that ended while no daemon ran keep the figures that were last stored. */
 static void end_unseen_members(struct shares *shares, struct job *job)
 {
-    LIST_EACH(member, &job->share->members)
+    bool any_seen = false;
+    LIST_EACH(member, &job->share->members) {
         member->running &= member->seen;
+        any_seen |= member->running;
+    }
+    if (!any_seen && job->share->account.elapsed_ms > 0) /* or its last sample would look idle */
+        job->share->age_ms = job->share->account.elapsed_ms;
     end_if_over(shares, job);
 }
 
@@ -492,6 +577,7 @@ void shares_stop(struct model *model)
     }
     index_free(&shares->reserve.by_owner);
     index_free(&shares->ended.by_owner);
+    account_log_free(&shares->log);
 }
 
 bool shares_find(struct shares *shares, const char *name, struct ended_runs *ended)
@@ -522,6 +608,27 @@ int shares_copy_running(struct shares *shares, const char *name, struct share *c
         return -ENOENT;
     update_age(job->share, boot_ns());
     return share_copy(job->share, copy);
+}
+
+int shares_running_page(struct shares *shares, bool now, struct page *page)
+{
+    const struct settings *settings = model_settings(shares->model);
+    *page = (struct page){.number = RUNNING_PAGE, .window_seconds = settings->window_seconds};
+    TEXT_COPY(page->node, settings->node_name);
+    CLEANUP(list_free) listing running = {0};
+    int result = shares_list(shares, true, &running);
+    LIST_EACH(entry, &running) {
+        CLEANUP(share_free) struct share share;
+        if (shares_copy_running(shares, entry->name, &share) < 0)
+            continue;
+        if (now)
+            share_measure(shares->model, &share,
+                          sources_without(small_digest_sources(), SOURCES(SOURCE_COMMANDS)));
+        if (result == 0 && (now || page->lines.length < RUNNING_PAGE_BYTES_MAX))
+            result = share_write_line(shares->model, &share, &page->lines);
+    }
+    page_survey(page);
+    return result;
 }
 
 int shares_take_unannounced(struct shares *shares, size_t most, listing *entries)

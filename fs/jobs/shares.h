@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "fs/jobs/account_log.h"
 #include "fs/jobs/holdings.h"
 #include "fs/jobs/send_budget.h"
 #include "fs/jobs/share_store.h"
@@ -17,6 +18,8 @@ struct shares {
     atomic_bool outbox_is_empty; /* as far as is known */
     bool outbox_waits;           /* for the budget; both are the sender's */
     struct send_budget *send_budget;
+    bool sent_none_running;                /* this and these are the sender's too: */
+    uint64_t pages_due_ns, pages_pause_ns; /* while the server ignores the account log's pages */
 
     /* Under it, the store and the history are written, and the sender is woken. */
     pthread_mutex_t lock;
@@ -25,6 +28,7 @@ struct shares {
     struct holdings reserve;  /* see share_store_running */
     struct holdings ended;    /* the memory of running shares' ended members */
     struct pace storing[251]; /* by owner, modulo their number */
+    struct account_log log;
 };
 
 struct shares *shares_of(struct model *model);
@@ -48,6 +52,12 @@ int shares_list(struct shares *shares, bool running_only, listing *entries);
 
 /* A copy of the running share as of now, to be freed whatever the result, or -ENOENT. */
 int shares_copy_running(struct shares *shares, const char *name, struct share *copy);
+
+/* Measures the running members of such a copy now, for `sources`. */
+void share_measure(struct model *model, struct share *copy, source_set sources);
+
+/* The lines of the running shares, measured now or as last sampled. They are to be freed. */
+int shares_running_page(struct shares *shares, bool now, struct page *page);
 
 /* Lists up to `most` running shares that are due a durable message, and counts them as sent. */
 int shares_take_unannounced(struct shares *shares, size_t most, listing *entries);

@@ -91,21 +91,36 @@ static bool take(struct peaks *peaks, uint64_t key, struct mark *mark)
     return mark->asked || !get_usage(peaks, MARK_REFUSED_NS);
 }
 
-double peaks_take(struct peaks *peaks, uint64_t key, struct memory_level then,
-                  struct memory_level now)
+static double highest_working_set(const struct mark *mark, struct memory_level then,
+                                  struct memory_level now)
 {
-    struct mark mark;
     double ends = fmax(then.working_set, now.working_set);
-    if (!key || !take(peaks, key, &mark))
-        return UNMEASURED;
-    if (!mark.most)
+    if (!mark->most)
         return ends;
 
     /* Nothing tells when cache became active or inactive, so the lesser working set counts. */
     double inactive =
-        fmax(then.inactive_file, now.inactive_file - bytes_of(mark.added - mark.dropped));
+        fmax(then.inactive_file, now.inactive_file - bytes_of(mark->added - mark->dropped));
     return isnan(inactive) ? UNMEASURED
-                           : fmax(ends, fmin(bytes_of(mark.top) - inactive, bytes_of(mark.most)));
+                           : fmax(ends, fmin(bytes_of(mark->top) - inactive, bytes_of(mark->most)));
+}
+
+double peaks_take(struct peaks *peaks, uint64_t key, struct memory_level then,
+                  struct memory_level now)
+{
+    struct mark mark;
+    return key && take(peaks, key, &mark) ? highest_working_set(&mark, then, now) : UNMEASURED;
+}
+
+struct memory_peak peaks_look(const struct peaks *peaks, uint64_t key, struct memory_level then,
+                              struct memory_level now)
+{
+    struct mark mark = {0};
+    if (key)
+        bpf_map_lookup_elem(peaks->marks, &key, &mark);
+    if (!key || (!mark.asked && get_usage(peaks, MARK_REFUSED_NS)))
+        return (struct memory_peak){UNMEASURED, UNMEASURED};
+    return (struct memory_peak){highest_working_set(&mark, then, now), bytes_of(mark.most)};
 }
 
 double peaks_take_node(struct peaks *peaks, struct memory_level then, struct memory_level now)

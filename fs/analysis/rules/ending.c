@@ -1,4 +1,6 @@
 /* How a run ended: a finished one, an empty container's latest, or the worst among a job's. */
+#include "profilefs/analysis/ending.h"
+
 #include <signal.h>
 #include <string.h>
 
@@ -9,14 +11,6 @@
 #define SIGNAL_STATUS 128
 #define LAST_STANDARD_SIGNAL 31
 
-enum manner {
-    MANNER_CLEAN,
-    MANNER_INTERRUPTED,
-    MANNER_TERMINATED,
-    MANNER_FAILED,
-    MANNER_KILLED,
-    MANNER_OOM,
-};
 static const char *const manner_words[] = {"clean",  "interrupted", "terminated",
                                            "failed", "killed",      "oom"};
 
@@ -56,6 +50,12 @@ static struct ending parse_reason(const char *reason)
     }
     ending.manner = manner_words[ending.rank];
     return ending;
+}
+
+int manner_of_reason(const char *reason)
+{
+    struct ending ending = parse_reason(reason);
+    return ending.manner ? (int)ending.rank : -ENODATA;
 }
 
 static struct ending worst_of_members(const member_rows *members)

@@ -246,6 +246,21 @@ int rules_judge(const struct rules *rules, const struct evidence *evidence, find
     return 0;
 }
 
+struct worst_finding rules_find_worst(const struct rules *rules, const struct evidence *evidence)
+{
+    struct trial trial;
+    size_t worst = rules->count;
+    begin_trial(&trial, rules, evidence);
+    for (size_t index = 0; index < rules->count; index++) {
+        if (severity_of(&trial.evaluation, index) > 0 &&
+            (worst == rules->count || outranks(&trial, index, worst)))
+            worst = index;
+    }
+    if (worst == rules->count)
+        return (struct worst_finding){"ok", 0};
+    return (struct worst_finding){rules->items[worst].name, trial.verdicts[worst].severity};
+}
+
 int rules_find_losses(const struct rules *rules, const struct evidence *evidence,
                       recurrence_rows *losses)
 {

@@ -13,6 +13,16 @@
 /* Where a server that binds names delivers questions: to ASKED_TOPIC.NODE.ASKER. */
 #define ASKED_TOPIC "profilefs.asked"
 
+static enum subject_kind kind_asked(const struct question *question)
+{
+    return question->exited && !question->at_ms ? SUBJECT_EXITED : SUBJECT_CONTAINER;
+}
+
+static json_t *if_exited(const struct question *question)
+{
+    return kind_asked(question) == SUBJECT_EXITED ? json_true() : NULL;
+}
+
 static int measure(struct model *model, const struct question *question, struct profile *profile)
 {
     struct subject subject = local_container(question->container);
@@ -22,7 +32,7 @@ static int measure(struct model *model, const struct question *question, struct 
     subject.kind = *question->container ? SUBJECT_CONTAINER : SUBJECT_NODE;
     subject.at_ms = question->at_ms;
     int result = *question->container && !question->at_ms
-                     ? model_find(model, SUBJECT_CONTAINER, "", question->container, &subject)
+                     ? model_find(model, kind_asked(question), "", question->container, &subject)
                      : 0;
     return result < 0 ? result : model_measure(model, &subject, question->sources, profile);
 }
@@ -40,9 +50,9 @@ static int answer_profile(struct model *model, const struct question *question, 
         return result;
     for (bool cut = false;; cut = true) {
         text->length = 0;
-        result = message_encode(
-            json_pack("{soso*}", "profile", profile_to_json(&profile), "past", if_past(question)),
-            text);
+        result = message_encode(json_pack("{soso*so*}", "profile", profile_to_json(&profile),
+                                          "past", if_past(question), "exited", if_exited(question)),
+                                text);
         if (result != -EMSGSIZE || (cut && !profile_shorten(&profile)))
             return result;
         if (!cut) {
@@ -94,10 +104,12 @@ static int answer_server(struct answers *answers, const struct question *questio
 static int answer_find(struct model *model, const struct question *question, struct buffer *text)
 {
     struct subject subject;
-    int result = model_find(model, SUBJECT_CONTAINER, "", question->container, &subject);
+    int result = model_find(model, kind_asked(question), "", question->container, &subject);
     if (result < 0)
         return result;
-    return message_encode(json_pack("{so}", "name", codec_from_text(subject.name)), text);
+    return message_encode(
+        json_pack("{soso*}", "name", codec_from_text(subject.name), "exited", if_exited(question)),
+        text);
 }
 
 static int answer_containers(struct model *model, const struct question *question,
@@ -108,7 +120,7 @@ static int answer_containers(struct model *model, const struct question *questio
     uint64_t last = 0, next = 0;
     struct subject node = {.kind = SUBJECT_NODE, .at_ms = question->at_ms};
     int result = node.at_ms ? model_list_past(model, &node, &entries)
-                            : model_list(model, SUBJECT_CONTAINER, "", &entries);
+                            : model_list(model, kind_asked(question), "", &entries);
     LIST_EACH(entry, &entries) {
         if (entry->id <= question->after)
             continue;
@@ -122,8 +134,9 @@ static int answer_containers(struct model *model, const struct question *questio
     }
     if (result < 0)
         return result;
-    return message_encode(json_pack("{sOso*so*}", "names", names, "past", if_past(question),
-                                    "after", next ? id_to_json(next) : NULL),
+    return message_encode(json_pack("{sOso*so*so*}", "names", names, "past", if_past(question),
+                                    "exited", if_exited(question), "after",
+                                    next ? id_to_json(next) : NULL),
                           text);
 }
 

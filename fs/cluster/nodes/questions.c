@@ -49,13 +49,14 @@ int question_encode(const struct question *question, struct buffer *text)
             json_array_append_new(sources, json_string(source_infos[source].name)) < 0)
             return -ENOMEM;
     }
-    return message_encode(json_pack("{ss so* so sO so* so*}", "ask", question_names[question->kind],
-                                    "at", question->at_ms ? id_to_json(question->at_ms) : NULL,
-                                    "container", codec_from_text(question->container), "sources",
-                                    sources, "after",
-                                    question->after ? id_to_json(question->after) : NULL, "peer",
-                                    question->as_peer ? json_true() : NULL),
-                          text);
+    return message_encode(
+        json_pack("{ss so* so sO so* so* so*}", "ask", question_names[question->kind], "at",
+                  question->at_ms ? id_to_json(question->at_ms) : NULL, "container",
+                  codec_from_text(question->container), "sources", sources, "after",
+                  question->after ? id_to_json(question->after) : NULL, "peer",
+                  question->as_peer ? json_true() : NULL, "exited",
+                  question->exited ? json_true() : NULL),
+        text);
 }
 
 int question_decode(const void *bytes, size_t length, struct question *question)
@@ -76,6 +77,7 @@ int question_decode(const void *bytes, size_t length, struct question *question)
     if (kind == QUESTION_SERVER)
         return decode_server_question(json, question);
     question->as_peer = json_is_true(json_object_get(json, "peer"));
+    question->exited = json_is_true(json_object_get(json, "exited"));
     codec_to_text(json_object_get(json, "container"), question->container, NAME_SIZE);
     if (!field_id(json, "after", &question->after))
         question->after = 0;
@@ -95,9 +97,21 @@ int question_decode(const void *bytes, size_t length, struct question *question)
 #define TIMED_OUT ""
 #define PEER_TIMED_OUT "/"
 
+struct cached_name {
+    char text[NAME_SIZE + sizeof("exited/")];
+};
+
+static struct cached_name cached_as(enum subject_kind kind, const char *name)
+{
+    struct cached_name cached;
+    (void)snprintf(cached.text, sizeof(cached.text), "%s%s",
+                   kind == SUBJECT_EXITED ? "exited/" : "", name);
+    return cached;
+}
+
 static uint64_t cache_key(const char *node, const char *name)
 {
-    char path[NODE_NAME_SIZE + NAME_SIZE];
+    char path[NODE_NAME_SIZE + sizeof(struct cached_name)];
     (void)snprintf(path, sizeof(path), "%s/%s", node, name);
     return hash_text(path);
 }
@@ -141,6 +155,8 @@ static int ask(struct questions *questions, const char *node, const struct quest
     /* A release that keeps no past would have answered for the present. */
     if (!error && question->at_ms && !json_is_true(json_object_get(*answer, "past")))
         return -ENOENT;
+    if (!error && question->exited && !json_is_true(json_object_get(*answer, "exited")))
+        return -ENOENT;
     return !error ? 0 : strcmp(error, "not_found") == 0 ? -ENOENT : -EREMOTEIO;
 }
 
@@ -153,7 +169,8 @@ static int reject_answer(void)
 static int ask_about(struct questions *questions, const struct subject *subject,
                      struct question *question, unsigned timeout_ms, struct profile *profile)
 {
-    if (subject->kind == SUBJECT_CONTAINER)
+    question->exited = subject->kind == SUBJECT_EXITED;
+    if (subject->kind != SUBJECT_NODE)
         TEXT_COPY(question->container, subject->name);
     json_auto_t *answer = NULL;
     int result = ask(questions, subject->node, question, timeout_ms, &answer);
@@ -191,14 +208,14 @@ int ask_for_server(struct questions *questions, const char *node, const struct q
     return result < 0 || field_name(answer, "name", name, NAME_SIZE) ? result : reject_answer();
 }
 
-int ask_for_name(struct questions *questions, const char *node, const char *wanted,
-                 char name[NAME_SIZE])
+int ask_for_name(struct questions *questions, const char *node, enum subject_kind kind,
+                 const char *wanted, char name[NAME_SIZE])
 {
-    if (*wanted && cache_has(questions, node, wanted)) {
+    if (*wanted && cache_has(questions, node, cached_as(kind, wanted).text)) {
         text_copy(name, NAME_SIZE, wanted);
         return 0;
     }
-    struct question question = {.kind = QUESTION_FIND};
+    struct question question = {.kind = QUESTION_FIND, .exited = kind == SUBJECT_EXITED};
     TEXT_COPY(question.container, wanted);
     json_auto_t *answer = NULL;
     int result = ask(questions, node, &question, FIND_TIMEOUT_MS, &answer);
@@ -206,13 +223,13 @@ int ask_for_name(struct questions *questions, const char *node, const char *want
         return result;
     if (!field_name(answer, "name", name, NAME_SIZE))
         return reject_answer();
-    cache_add(questions, node, name);
+    cache_add(questions, node, cached_as(kind, name).text);
     return 0;
 }
 
 /* Without `questions`, the names are not remembered as present. */
-static int add_page(struct questions *questions, const char *node, const json_t *names,
-                    listing *entries)
+static int add_page(struct questions *questions, const char *node, enum subject_kind kind,
+                    const json_t *names, listing *entries)
 {
     if (!json_is_array(names) || entries->count + json_array_size(names) > CONTAINERS_MAX)
         return reject_answer();
@@ -224,15 +241,16 @@ static int add_page(struct questions *questions, const char *node, const json_t 
         if (listing_add(entries, name, 0) < 0)
             return -ENOMEM;
         if (questions)
-            cache_add(questions, node, name);
+            cache_add(questions, node, cached_as(kind, name).text);
     }
     return 0;
 }
 
-int ask_for_containers(struct questions *questions, const char *node, uint64_t at_ms,
-                       listing *entries)
+int ask_for_containers(struct questions *questions, const char *node, enum subject_kind kind,
+                       uint64_t at_ms, listing *entries)
 {
-    struct question question = {.kind = QUESTION_CONTAINERS, .at_ms = at_ms};
+    struct question question = {
+        .kind = QUESTION_CONTAINERS, .at_ms = at_ms, .exited = kind == SUBJECT_EXITED};
     uint64_t began_ns = boot_ns();
     for (uint64_t spent_ms = 0; spent_ms < ANSWER_TIMEOUT_MS;
          spent_ms = (boot_ns() - began_ns) / NS_PER_MS) {
@@ -240,8 +258,8 @@ int ask_for_containers(struct questions *questions, const char *node, uint64_t a
         int result =
             ask(questions, node, &question, (unsigned)(ANSWER_TIMEOUT_MS - spent_ms), &answer);
         if (result == 0)
-            result =
-                add_page(at_ms ? NULL : questions, node, json_object_get(answer, "names"), entries);
+            result = add_page(at_ms ? NULL : questions, node, kind,
+                              json_object_get(answer, "names"), entries);
         if (result < 0)
             return result;
         if (!field_id(answer, "after", &question.after))

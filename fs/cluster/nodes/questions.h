@@ -22,6 +22,7 @@ struct question {
     uint64_t after; /* where the page before ended */
     uint64_t at_ms; /* for a profile or names: a past time, or 0 */
     bool as_peer;   /* for a profile: as from model_measure_peer */
+    bool exited;    /* it is about finished runs in place of containers */
 
     /* For a server. The asking `node` says that its `container`, if it has just one, calls there.
      */
@@ -51,10 +52,11 @@ int ask_for_peer(struct questions *questions, const struct subject *subject, sou
 int ask_for_server(struct questions *questions, const char *node, const struct question *question,
                    char name[NAME_SIZE]);
 
-/* `at_ms` is a past time, or 0. */
-int ask_for_containers(struct questions *questions, const char *node, uint64_t at_ms,
-                       listing *entries);
+/* `kind` is that of containers or of finished runs, here and below. `at_ms` is a past time, or 0.
+ */
+int ask_for_containers(struct questions *questions, const char *node, enum subject_kind kind,
+                       uint64_t at_ms, listing *entries);
 
 /* Waits only briefly, and not at all after a recent answer or timeout. */
-int ask_for_name(struct questions *questions, const char *node, const char *wanted,
-                 char name[NAME_SIZE]);
+int ask_for_name(struct questions *questions, const char *node, enum subject_kind kind,
+                 const char *wanted, char name[NAME_SIZE]);

@@ -87,9 +87,12 @@ void exit_info_conclude(struct exit_info *info, uint64_t ended_ns, struct profil
 {
     find_reason(info, ended_ns, last, run);
     TEXT_COPY(info->last_reason, run->reason);
+    /* Without the split by mode it is the tracer's, which need fill in only the last window. */
     double *usage = &last->figures.of[FIGURE_CPU_USAGE_US];
-    if (isnan(*usage))
-        *usage = round(traced_cpu_us(last) + info->untraced_cpu_us);
+    double made_up = round(traced_cpu_us(last) + info->untraced_cpu_us);
+    if (isnan(*usage) || (isnan(last->figures.of[FIGURE_CPU_USER_US]) && made_up >= 0))
+        *usage = made_up;
+    info->last_cpu_us = *usage;
 
     exit_info_note_sample(info, last);
     info->main_end_ns = info->oom_kill_ns = 0;

@@ -14,6 +14,7 @@ struct exit_info {
 
     uint64_t oom_kill_ns;                                    /* the latest */
     char last_reason[sizeof(((struct run_row *)0)->reason)]; /* of the run before this one */
+    double last_cpu_us; /* its cgroup's total at the end of that */
 
     /* From the latest sample. */
     double oom_kills;

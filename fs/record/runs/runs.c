@@ -166,8 +166,11 @@ void runs_set_reason(struct model *model, const struct container *container,
     if (!runs)
         return;
     LOCKED(&runs->mutex);
-    if (runs->exits[container->slot].serial == container->serial)
-        profile_set_text(profile, TEXT_EXIT_REASON, runs->exits[container->slot].last_reason);
+    const struct exit_info *info = &runs->exits[container->slot];
+    if (info->serial != container->serial)
+        return;
+    profile_set_text(profile, TEXT_EXIT_REASON, info->last_reason);
+    profile->figures.of[FIGURE_CPU_USAGE_US] = info->last_cpu_us;
 }
 
 static void on_process_ended(struct model *model, const struct change *change)

@@ -3,6 +3,8 @@
  * does a dry run that measures a source only when a rule reaches it. `relate` finds the slow peer,
  * and `conclude` then makes the findings, from what the reader may see.
  */
+#include "profilefs/sources/diagnosis.h"
+
 #include "fs/sources/diagnosis/chain.h"
 #include "fs/sources/diagnosis/recorded.h"
 #include "fs/sources/diagnosis/rule_files.h"
@@ -82,14 +84,25 @@ static void fill(const struct target *target, source_set sources, struct profile
         rules_judge(*rules_of(target->model), &evidence, &findings) == 0 && !findings.count;
 }
 
+static struct evidence evidence_of(struct model *model, const struct profile *profile)
+{
+    double ended = profile->figures.of[FIGURE_ENDED];
+    return (struct evidence){.profile = profile,
+                             .window_ms = model_settings(model)->window_seconds * 1000.0,
+                             .now = isnan(ended) ? unix_seconds_at(boot_ns()) : ended};
+}
+
+struct worst_finding diagnosis_worst(struct model *model, const struct profile *profile)
+{
+    struct evidence evidence = evidence_of(model, profile);
+    return rules_find_worst(*rules_of(model), &evidence);
+}
+
 static void conclude(struct model *model, source_set sources, struct profile *profile)
 {
     if (!WANTS(sources, SOURCE_DIAGNOSIS) || profile_is_past(profile))
         return;
-    double ended = profile->figures.of[FIGURE_ENDED];
-    struct evidence evidence = {.profile = profile,
-                                .window_ms = model_settings(model)->window_seconds * 1000.0,
-                                .now = isnan(ended) ? unix_seconds_at(boot_ns()) : ended};
+    struct evidence evidence = evidence_of(model, profile);
     profile_clear_table(profile, &schema_tables[TABLE_FINDINGS]);
 
     /* Nothing is known of a node that is down, so it must not be called healthy. */

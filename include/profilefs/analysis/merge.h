@@ -26,6 +26,8 @@ struct member {
     bool superseded; /* it ended before another current one began, so they held nothing at once */
     const struct profile *profile;
     double lag_ms; /* in a job: since it ended, or since it was measured if it runs */
+    bool job_is_over;
+    bool has_script; /* a Slurm job's batch script runs in it */
 };
 typedef LIST_OF(struct member) member_list;
 
@@ -46,6 +48,12 @@ void merge_recent_cpu(const member_list *members, double window_ms, struct figur
 
 /* Whether some run, and the freezer has paused all that do. */
 bool members_are_frozen(const member_list *members);
+
+/*
+ * A member's latency, queue_size, memory_mb or cpu_percent, as it is compared with the others':
+ * recent, or over all of its run once the job is over.
+ */
+double member_figure(const struct member *member, enum figure figure);
 
 /* Parts of merge_members. */
 int merge_quantiles(const member_list *members, struct profile *merged);

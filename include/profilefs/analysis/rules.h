@@ -38,6 +38,13 @@ struct evidence {
 /* Appends the findings, worst first. */
 int rules_judge(const struct rules *rules, const struct evidence *evidence, finding_rows *findings);
 
+/* The first of those, with no message, at less cost. The name is the rules' own, or "ok". */
+struct worst_finding {
+    const char *rule;
+    double severity;
+};
+struct worst_finding rules_find_worst(const struct rules *rules, const struct evidence *evidence);
+
 /* Appends the rule, share, lost and message of each cause of lost time that holds. */
 int rules_find_losses(const struct rules *rules, const struct evidence *evidence,
                       recurrence_rows *losses);

@@ -26,5 +26,12 @@ double peaks_take(struct peaks *peaks, uint64_t key, struct memory_level then,
                   struct memory_level now);
 double peaks_take_node(struct peaks *peaks, struct memory_level then, struct memory_level now);
 
+/* The same for a cgroup without beginning anew, and the highest use with all cache. */
+struct memory_peak {
+    double working_set, usage;
+};
+struct memory_peak peaks_look(const struct peaks *peaks, uint64_t key, struct memory_level then,
+                              struct memory_level now);
+
 /* Forgets what nobody has taken for so long: the peaks of cgroups that are gone or not listed. */
 void peaks_expire(struct peaks *peaks, uint64_t age_ns);
