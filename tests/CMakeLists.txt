@@ -14,6 +14,8 @@ foreach(source IN LISTS UNIT_TESTS)
   target_link_libraries(${name} PRIVATE core_archive ${TESTS_LIBRARIES})
   target_compile_definitions(${name} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
     MANUAL="${PROJECT_SOURCE_DIR}/man")
+  # A test that is missing from its program's list would never run.
+  target_compile_options(${name} PRIVATE -Werror=unused-function)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()

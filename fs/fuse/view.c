@@ -180,6 +180,10 @@ static void redact(const struct view *base, const struct subject *subject, struc
         if (reader_is_confined(reader) && strcmp(row->diagnosis, PEER_RULE) == 0)
             row->values[RECORDED_SEVERITY] = UNMEASURED;
     }
+    LIST_EACH(row, &profile->commands) {
+        if (reader->uid != 0 && row->uid != reader->uid)
+            row->blocked_ms = UNMEASURED;
+    }
     if (view->renumber)
         renumber_figures(reader, &profile->figures);
     TABLE_EACH(table) {

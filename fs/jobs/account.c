@@ -27,6 +27,7 @@ static const struct {
     {offsetof(struct account, claimed_memory_bytes), BYTES_PER_MB, AMOUNT_MAX},
     {offsetof(struct account, array_job), 1, UINT32_MAX},
     {offsetof(struct account, array_task), 1, UINT32_MAX},
+    {offsetof(struct account, frozen_ms), 1, TIME_MAX_MS},
 };
 
 static double *number_in(const struct account *account, size_t index)

@@ -37,6 +37,7 @@ struct account {
     double memory_bytes, peak_bytes;
     double claimed_nodes, claimed_cpus, claimed_memory_bytes; /* of the whole job */
     double array_job, array_task;
+    double frozen_ms; /* in which it was suspended, and so held no CPU */
 };
 
 /* One that knows nothing yet. */

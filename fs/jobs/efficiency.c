@@ -47,11 +47,13 @@ static size_t sum_node(const struct node_account *accounts, size_t count,
     *sum = (struct node_sum){UNMEASURED, 0, 0, 0, UNMEASURED, UNMEASURED, job->elapsed_ms};
     bool slurm = true;
     size_t taken = 0;
+    double frozen_ms = 0;
     for (; taken < count && by_node(accounts, &accounts[taken]) == 0; taken++) {
         const struct account *own = accounts[taken].account;
         slurm = slurm && own->flags & ACCOUNT_SLURM;
         sum->cpus = fmax(sum->cpus, own->cpus);
         sum->held_ms += own->cpus * own->elapsed_ms;
+        frozen_ms += fmax(own->frozen_ms, 0);
         sum->used_ms += own->cpu_used_ms;
         sum->wait_ms += own->cpu_wait_ms;
         sum->memory_bytes = fmax(sum->memory_bytes, own->memory_bytes);
@@ -63,6 +65,7 @@ static size_t sum_node(const struct node_account *accounts, size_t count,
         sum->held_ms = sum->cpus * sum->span_ms;
     else if (job->elapsed_ms > 0)
         sum->cpus = sum->held_ms / job->elapsed_ms;
+    sum->held_ms -= sum->cpus * fmin(slurm ? job->frozen_ms : frozen_ms, sum->span_ms);
     return taken;
 }
 
@@ -118,8 +121,8 @@ static void add_claim(const struct account *claim, struct efficiency *job)
     job->nodes += missing;
     job->idle_nodes += missing;
     if (!(claim->claimed_cpus <= job->cpus)) {
-        job->held_cpu_ms = fmax(job->held_cpu_ms, 0) +
-                           (claim->claimed_cpus - fmax(job->cpus, 0)) * job->elapsed_ms;
+        job->held_cpu_ms = fmax(job->held_cpu_ms, 0) + (claim->claimed_cpus - fmax(job->cpus, 0)) *
+                                                           (job->elapsed_ms - job->frozen_ms);
         job->cpus = claim->claimed_cpus;
     }
     job->memory_bytes = fmax(job->memory_bytes, claim->claimed_memory_bytes);
@@ -150,6 +153,7 @@ struct efficiency efficiency_of(const struct node_account *accounts, size_t coun
         job.batch |= (own->flags & ACCOUNT_BATCH) != 0;
         job.slurm |= (own->flags & ACCOUNT_SLURM) != 0;
         job.uid = fmax(job.uid, own->uid);
+        job.frozen_ms = fmax(job.frozen_ms, own->frozen_ms);
         job.began_ms = fmin(job.began_ms, own->began_ms);
         until_ms = fmax(until_ms, account_until_ms(own));
     }

@@ -14,6 +14,7 @@ struct efficiency {
     enum outcome outcome;
     bool batch, slurm;
     double uid, began_ms, elapsed_ms;
+    double frozen_ms; /* the most of any account: Slurm suspends a job on all its nodes */
     double nodes, unseen_nodes, idle_nodes, node_balance;
     const char *idle_node; /* one of them, if it was seen; or NULL */
     double cpus, held_cpu_ms, cpu_used_ms, cpu_wait_ms;

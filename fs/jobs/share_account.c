@@ -107,6 +107,8 @@ void share_account_update(struct share *share)
     account->cpu_used_ms = any_sampled ? round(account->cpu_used_ms) : UNMEASURED;
     account->cpu_wait_ms = any_sampled ? round(account->cpu_wait_ms) : UNMEASURED;
     account->began_ms = round(share->began * 1e3);
+    if (share->running && all_frozen)
+        account->frozen_ms = fmax(account->frozen_ms, 0) + share->age_ms - account->elapsed_ms;
     account->elapsed_ms = share->age_ms;
     if (!(account->flags & ACCOUNT_SLURM))
         account->cpus = share->held_cpu_ms > 0 ? share->held_cpu_ms / share->age_ms : UNMEASURED;

@@ -111,7 +111,9 @@ static void look_at(struct allocations *state, const struct container *container
     member->has_script |= job.has_script;
     member->uid = isnan(member->uid) ? job.uid : member->uid;
     uint64_t now_ns = boot_ns(), gap_ns = (now_ns - MIN(now_ns, member->started_ns)) / GAPS_IN_AGE;
-    member->look_ns = done ? 0 : now_ns + MIN(MAX(gap_ns, SHORTEST_GAP_NS), LONGEST_GAP_NS);
+    bool ended = !member->look_ns; /* meanwhile */
+    member->look_ns =
+        done || ended ? 0 : now_ns + MIN(MAX(gap_ns, SHORTEST_GAP_NS), LONGEST_GAP_NS);
 }
 
 /* The slot whose look is due first, or NO_SLOT. */
@@ -251,9 +253,9 @@ static struct allocation describe(const struct container *container, const struc
                              member->has_script && !member->may_have_launched};
     if (container->runtime == RUNTIME_SLURM) {
         /* Slurm may be set to confine nothing, so only the job can tell if it has a whole node. */
-        own.cpus = member->cpu_count < member->cpus_online
-                       ? member->cpu_count
-                       : fmin(member->cpu_count, member->claim.node_cpus);
+        bool goes_by_set =
+            member->cpu_count < member->cpus_online || member->cpu_count < member->claim.node_cpus;
+        own.cpus = goes_by_set ? member->cpu_count : member->claim.node_cpus;
         own.cpus = member->set_up ? own.cpus : UNMEASURED;
         if (!isfinite(own.memory_bytes))
             own.memory_bytes = member->claim.node_memory_bytes;

@@ -46,6 +46,25 @@ def test_a_job_keeps_its_peak_and_its_time_through_a_restart(bed, cgroups, no_bp
     assert (row["job"], row["wasted_cpu_ms"]) == (7, record["wasted_cpu_ms"])
 
 
+def test_a_job_holds_no_cpu_while_it_is_suspended(daemon, cgroups):
+    job = cgroups.child("slurmstepd.scope/job_9")
+    job.work("ready sleep", env={"SLURM_JOB_ID": "9", "SLURM_CPUS_ON_NODE": "1"}).ready()
+    wait_until(lambda: daemon.keyed("jobs/9/efficiency")["cpus"] == 1)
+    job.freeze()
+    first = wait_until(lambda: (record := daemon.keyed("jobs/9/efficiency"))["state"] == "frozen"
+                       and record, "the freeze")
+    later = wait_until(lambda: (record := daemon.keyed("jobs/9/efficiency"))["elapsed_ms"]
+                       > first["elapsed_ms"] + 1500 and record, "more windows")
+    assert later["wasted_cpu_ms"] == pytest.approx(first["wasted_cpu_ms"], abs=10)
+
+
+def test_a_job_that_is_not_confined_and_does_not_tell_its_size_has_none(daemon, cgroups):
+    cgroups.child("slurmstepd.scope/job_10").work("ready sleep", env={}).ready()
+    record = wait_until(lambda: (record := daemon.keyed("jobs/10/efficiency"))["elapsed_ms"] > 6500
+                        and record, "Slurm's time to set it up")
+    assert record.get("cpus") is None and record.get("wasted_cpu_ms") is None
+
+
 def test_the_peak_outlasts_a_removed_container_and_the_efficiency_leaves_out_cache(daemon, podman):
     options = ["--label", "profilefs.job=etl", "--cpus", "0.5", "--memory", "300m"]
     podman.start("etl", "sh", "-c", "head -c 40000000 /dev/zero >/file; sync /file; "
@@ -87,7 +106,9 @@ def test_commands_add_up_and_follow_the_access_rules(daemon, cgroups):
 
     def check_hidden(place):
         hiding = with_procfs("hidepid=2")
-        assert "secret" in read(f"{place}/commands").stdout
+        assert {row["command"]: row["blocked_ms"]
+                for row in parse_table(read(f"{place}/commands").stdout)} == \
+            {"own": None, "secret-ended": None, "secret-live": None}
         assert [(row["command"], row["count"])
                 for row in parse_table(read(f"{place}/commands", *hiding).stdout)] == [("own", 4)]
         assert '"own"' in (document := read(f"{place}/profile.json", *hiding).stdout)

@@ -58,6 +58,15 @@ TEST(slurm_holds_a_node_between_the_steps_on_it)
     assert_int_equal(WHOLE({"a", &head}, {"b", &last}).outcome, OUTCOME_OOM);
 }
 
+TEST(time_in_which_it_was_suspended_is_no_waste)
+{
+    struct account head = script(2, 200, 0), worker = step(0, 100, 4, 160);
+    head.frozen_ms = worker.frozen_ms = 50e3;
+    struct efficiency job = WHOLE({"a", &head}, {"b", &worker});
+    assert_number(job.elapsed_ms, 100e3);
+    assert_number(efficiency_wasted_ms(&job), 40e3);
+}
+
 TEST(a_node_that_was_never_seen_is_idle_only_if_nothing_was_launched)
 {
     struct account alone = script(3, 400, ACCOUNT_STAYS_HERE), launcher = script(3, 400, 0);
@@ -249,6 +258,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slurm_holds_a_node_between_the_steps_on_it),
+        cmocka_unit_test(time_in_which_it_was_suspended_is_no_waste),
         cmocka_unit_test(a_node_that_was_never_seen_is_idle_only_if_nothing_was_launched),
         cmocka_unit_test(a_job_cannot_claim_less_than_its_cgroups_show),
         cmocka_unit_test(a_node_that_reports_late_does_not_look_idle),

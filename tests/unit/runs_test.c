@@ -104,8 +104,24 @@ static void traced_time_stands_in_for_a_cgroup_that_has_gone(void **state)
     sample.measured[TABLE_BLOCKED] = true;
     sample.blocked.total_ms[STATE_RUNNING] = 30;
     sample.figures.of[FIGURE_CPU_USAGE_US] = 5e6;
-    exit_info_note_sample(&info, &sample);
+    exit_info_note_sample(&info, &sample, 1);
     assert_true(cpu_at_end(&info, 40) == 5.01e6);
+}
+
+static void a_kill_that_a_sample_counts_just_before_the_end_is_its_reason(void **state)
+{
+    (void)state;
+    for (uint64_t sampled_s = 90; sampled_s <= 100; sampled_s += 10) {
+        struct exit_info info;
+        struct profile sample;
+        struct run_row run;
+        exit_info_reset(&info, 1, true);
+        profile_init(&sample, SUBJECT_CONTAINER);
+        sample.figures.of[FIGURE_MEMORY_OOM_KILLS] = 1;
+        exit_info_note_sample(&info, &sample, sampled_s * NS_PER_SECOND);
+        exit_info_conclude(&info, 100 * NS_PER_SECOND + NS_PER_MS, &sample, &run);
+        assert_string_equal(run.reason, sampled_s == 100 ? "oom" : "unknown");
+    }
 }
 
 static void the_queue_holds_as_much_wherever_it_starts(void **state)
@@ -316,6 +332,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_run_ends_for_the_reason_of_its_main_process),
         cmocka_unit_test(traced_time_stands_in_for_a_cgroup_that_has_gone),
+        cmocka_unit_test(a_kill_that_a_sample_counts_just_before_the_end_is_its_reason),
         cmocka_unit_test(the_queue_holds_as_much_wherever_it_starts),
         cmocka_unit_test(a_short_queue_keeps_its_order_as_it_moves_back),
         STORE_TEST(an_upgrade_neither_ends_a_run_nor_counts_it_twice),

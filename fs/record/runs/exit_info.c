@@ -53,10 +53,12 @@ static double traced_cpu_us(const struct profile *profile)
                                             : UNMEASURED;
 }
 
-void exit_info_note_sample(struct exit_info *info, const struct profile *sample)
+void exit_info_note_sample(struct exit_info *info, const struct profile *sample, uint64_t now_ns)
 {
     double oom_kills = sample->figures.of[FIGURE_MEMORY_OOM_KILLS];
     double untraced = sample->figures.of[FIGURE_CPU_USAGE_US] - traced_cpu_us(sample);
+    if (oom_kills > info->oom_kills)
+        info->counted_kill_ns = now_ns;
     if (!isnan(oom_kills))
         info->oom_kills = oom_kills;
     if (!isnan(untraced))
@@ -70,7 +72,9 @@ static void find_reason(const struct exit_info *info, uint64_t ended_ns, const s
     bool known = info->main_end_ns && info->main_end_ns + UNRELATED_NS > ended_ns;
     /* Its own kill, or that of a child, whose failure a shell or an init passes on. */
     bool traced_oom = info->oom_kill_ns && info->oom_kill_ns + TOGETHER_NS > info->main_end_ns;
-    bool counted_oom = last->figures.of[FIGURE_MEMORY_OOM_KILLS] > info->oom_kills;
+    /* A window may end between the kill and the end of the run. */
+    bool counted_oom = last->figures.of[FIGURE_MEMORY_OOM_KILLS] > info->oom_kills ||
+                       (info->counted_kill_ns && info->counted_kill_ns + TOGETHER_NS > ended_ns);
 
     if (known ? traced_oom && status != 0 : counted_oom)
         TEXT_COPY(run->reason, "oom");
@@ -94,7 +98,7 @@ void exit_info_conclude(struct exit_info *info, uint64_t ended_ns, struct profil
         *usage = made_up;
     info->last_cpu_us = *usage;
 
-    exit_info_note_sample(info, last);
-    info->main_end_ns = info->oom_kill_ns = 0;
+    exit_info_note_sample(info, last, ended_ns);
+    info->main_end_ns = info->oom_kill_ns = info->counted_kill_ns = 0;
     info->main_is_init = false;
 }

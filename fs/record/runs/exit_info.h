@@ -18,7 +18,8 @@ struct exit_info {
 
     /* From the latest sample. */
     double oom_kills;
-    double untraced_cpu_us; /* its cgroup's CPU time less its traced running time */
+    uint64_t counted_kill_ns; /* when a sample last found more of them */
+    double untraced_cpu_us;   /* its cgroup's CPU time less its traced running time */
 };
 
 void exit_info_reset(struct exit_info *info, uint64_t serial, bool new_cgroup);
@@ -26,7 +27,7 @@ void exit_info_reset(struct exit_info *info, uint64_t serial, bool new_cgroup);
 /* `runtime` is the container's, or RUNTIME_NONE if the process ran in another one inside it. */
 void exit_info_note_process(struct exit_info *info, const struct process_record *process,
                             enum runtime runtime);
-void exit_info_note_sample(struct exit_info *info, const struct profile *sample);
+void exit_info_note_sample(struct exit_info *info, const struct profile *sample, uint64_t now_ns);
 
 /* Gives the reason, adds the CPU time if `last` lacks it, and starts on the next run. */
 void exit_info_conclude(struct exit_info *info, uint64_t ended_ns, struct profile *last,

@@ -192,7 +192,8 @@ static void on_sampled(struct model *model, const struct change *change)
     const struct container *container = change->target->container;
     LOCKED(&runs->mutex);
     if (container && runs->exits[container->slot].serial == container->serial)
-        exit_info_note_sample(&runs->exits[container->slot], change->profile);
+        exit_info_note_sample(&runs->exits[container->slot], change->profile,
+                              change->target->now_ns);
 }
 
 /* A cgroup that stays may have emptied and refilled while no profilefs watched. */
