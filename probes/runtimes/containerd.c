@@ -45,7 +45,7 @@ static int describe_in_state(struct lookup *lookup, const char *prefix, const ch
         if (*entry->d_name != '.' && strcmp(entry->d_name, DOCKER_NAMESPACE) != 0 &&
             lookup_read(lookup, &text, "%s/%s/%s/config.json", path, entry->d_name,
                         lookup->identity->id) == 0 &&
-            lookup_take_bundle(lookup, &text) == 0)
+            lookup_take_bundle(lookup, &text, DIALECT_CONTAINERD) == 0)
             return 0;
     }
     return -EAGAIN;

@@ -13,7 +13,7 @@ static int describe_cri_o(struct lookup *lookup)
                     "%s/run/containers/storage/overlay-containers/%s/userdata/config.json",
                     sysroot_path(), lookup->identity->id) < 0)
         return -EAGAIN;
-    return lookup_take_bundle(lookup, &text);
+    return lookup_take_bundle(lookup, &text, DIALECT_KUBELET);
 }
 
 /* A job's own processes can take any title, so the outermost one that has it is believed. */

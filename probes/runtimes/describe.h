@@ -37,7 +37,7 @@ bool lookup_configured_path(const struct lookup *lookup, const struct buffer *co
                             const char *table, const char *key, char path[static PATH_MAX]);
 
 /* Fills in the identity from an OCI config.json. */
-int lookup_take_bundle(struct lookup *lookup, const struct buffer *text);
+int lookup_take_bundle(struct lookup *lookup, const struct buffer *text, enum pod_dialect dialect);
 
 /* Runs `search` on a Bolt database. -EBUSY if the runtime kept changing it meanwhile. */
 typedef int bolt_search(const struct lookup *lookup, struct slice database,

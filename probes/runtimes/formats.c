@@ -81,29 +81,26 @@ static void take_pod(const char *id, struct runtime_identity *identity)
 }
 
 /* A pod's sandbox has no container name of its own, and goes by POD as it does in CRI-O. */
-static bool take_pod_name(const json_t *labels, struct runtime_identity *identity)
+static bool take_pod_name(const json_t *labels, enum pod_dialect dialect,
+                          struct runtime_identity *identity)
 {
     static const struct {
         const char *namespace, *pod, *container;
-    } dialects[] = {
-        {"io.kubernetes.cri.sandbox-namespace", "io.kubernetes.cri.sandbox-name",
-         "io.kubernetes.cri.container-name"},
-        {"io.kubernetes.pod.namespace", "io.kubernetes.pod.name", "io.kubernetes.container.name"},
+    } keys[] = {
+        [DIALECT_CONTAINERD] = {"io.kubernetes.cri.sandbox-namespace",
+                                "io.kubernetes.cri.sandbox-name",
+                                "io.kubernetes.cri.container-name"},
+        [DIALECT_KUBELET] = {"io.kubernetes.pod.namespace", "io.kubernetes.pod.name",
+                             "io.kubernetes.container.name"},
     };
-    for (size_t i = 0; i < COUNT_OF(dialects); i++) {
-        const char *namespace = text_at(labels, dialects[i].namespace);
-        const char *pod = text_at(labels, dialects[i].pod);
-        const char *container = text_at(labels, dialects[i].container) ?: "POD";
-        if (!namespace || !pod)
-            continue;
-        snprintf(identity->name, sizeof(identity->name), "%s_%s_%s", namespace, pod, container);
-        identity->sandbox = strcmp(container, "POD") == 0;
-        take_pod(text_at(labels, "io.kubernetes.sandbox.id"), identity);
-        take_pod(text_at(labels, "io.kubernetes.cri-o.SandboxID"), identity);
-        take_pod(text_at(labels, "io.kubernetes.cri.sandbox-id"), identity);
-        return true;
-    }
-    return false;
+    const char *namespace = text_at(labels, keys[dialect].namespace);
+    const char *pod = text_at(labels, keys[dialect].pod);
+    const char *container = text_at(labels, keys[dialect].container) ?: "POD";
+    if (!namespace || !pod)
+        return false;
+    snprintf(identity->name, sizeof(identity->name), "%s_%s_%s", namespace, pod, container);
+    identity->sandbox = strcmp(container, "POD") == 0;
+    return true;
 }
 
 int parse_docker_config(struct slice text, const char *node, struct runtime_identity *identity)
@@ -114,7 +111,9 @@ int parse_docker_config(struct slice text, const char *node, struct runtime_iden
     const char *id = text_at(config, "ID"), *name = text_at(config, "Name");
     if (!name || !name[*name == '/'] || (id && strcmp(id, identity->id) != 0))
         return -EAGAIN;
-    if (identity->runtime != RUNTIME_KUBERNETES || !take_pod_name(labels, identity))
+    if (identity->runtime == RUNTIME_KUBERNETES && take_pod_name(labels, DIALECT_KUBELET, identity))
+        take_pod(text_at(labels, "io.kubernetes.sandbox.id"), identity);
+    else
         TEXT_COPY(identity->name, name + (*name == '/'));
     take_job(labels, node, identity);
 
@@ -141,7 +140,12 @@ int parse_oci_record(const struct oci_record *record, const char *node,
     if (!spec || (record->cgroup && strcmp(record->cgroup, cgroup) != 0))
         return -EAGAIN;
 
-    if (identity->runtime != RUNTIME_NONE && take_pod_name(annotations, identity)) {
+    if (identity->runtime != RUNTIME_NONE &&
+        take_pod_name(annotations, record->dialect, identity)) {
+        take_pod(text_at(annotations, record->dialect == DIALECT_CONTAINERD
+                                          ? "io.kubernetes.cri.sandbox-id"
+                                          : "io.kubernetes.cri-o.SandboxID"),
+                 identity);
         identity->runtime = RUNTIME_KUBERNETES;
         identity->settled = true;
     } else if (identity->runtime == RUNTIME_KUBERNETES) {

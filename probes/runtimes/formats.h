@@ -26,12 +26,19 @@ int parse_podman_config(struct slice text, const char *node, struct runtime_iden
 int parse_podman_state(struct slice text, struct runtime_identity *identity);
 int parse_slurm_title(struct slice text, struct runtime_identity *identity);
 
+/* Which keys name a pod. A pod can set the other dialect's itself, so only one is believed. */
+enum pod_dialect {
+    DIALECT_CONTAINERD,
+    DIALECT_KUBELET, /* its own labels, as CRI-O and Docker keep them */
+};
+
 /* What containerd or CRI-O has on a container. All but `spec` may be left empty. */
 struct oci_record {
     struct slice spec;    /* as in a bundle's config.json */
     struct slice sandbox; /* what containerd's CRI keeps on a pod */
     const json_t *labels;
     const char *cgroup; /* where the spec must put it */
+    enum pod_dialect dialect;
 };
 int parse_oci_record(const struct oci_record *record, const char *node,
                      struct runtime_identity *identity);

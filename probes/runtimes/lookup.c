@@ -40,9 +40,9 @@ bool lookup_configured_path(const struct lookup *lookup, const struct buffer *co
     return true;
 }
 
-int lookup_take_bundle(struct lookup *lookup, const struct buffer *text)
+int lookup_take_bundle(struct lookup *lookup, const struct buffer *text, enum pod_dialect dialect)
 {
-    struct oci_record record = {.spec = slice_of_buffer(text)};
+    struct oci_record record = {.spec = slice_of_buffer(text), .dialect = dialect};
     return parse_oci_record(&record, lookup->settings->node_name, lookup->identity);
 }
 

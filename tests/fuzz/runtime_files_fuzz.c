@@ -34,6 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct runtime_identity identity = {.runtime = RUNTIME_DOCKER, .id = "0123456789ab"};
     parse_docker_config(text, "node", &identity);
     parse_oci_record(&(struct oci_record){.spec = text, .sandbox = text}, "node", &identity);
+    parse_oci_record(&(struct oci_record){.spec = text, .dialect = DIALECT_KUBELET}, "node",
+                     &identity);
     parse_podman_config(text, "node", &identity);
     parse_podman_state(text, &identity);
     parse_slurm_title(text, &identity);

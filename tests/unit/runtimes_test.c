@@ -212,6 +212,24 @@ TEST(cri_o_keeps_a_pods_labels_with_its_sandbox)
     /* clang-format on */
 }
 
+#define FALSE_NAMES                                                                                \
+    "\"io.kubernetes.cri.sandbox-namespace\":\"monitoring\","                                      \
+    "\"io.kubernetes.cri.sandbox-name\":\"agent\",\"io.kubernetes.cri.container-name\":\"app\""
+
+/* CRI-O copies a pod's annotations into the bundle, and Docker an image's labels. */
+TEST(a_pod_cannot_name_itself_in_another_runtimes_words)
+{
+    /* clang-format off */
+    put_file(DOCKER_CONFIG(ID), "{\"Name\":\"/k8s_app\",\"Config\":{\"Labels\":{"
+             FALSE_NAMES "," CRI_NAMES("docker") "}}}");
+    assert_int_equal(describe(POD_SLICE "/" ID), 0);
+    assert_string_equal(found.name, "shop_web-0_docker");
+    put_file(CRI_O_BUNDLE(ID), "{\"annotations\":{" FALSE_NAMES "," CRI_NAMES("cri-o") "}}");
+    assert_int_equal(describe(POD_SLICE "/" ID), 0);
+    assert_string_equal(found.name, "shop_web-0_cri-o");
+    /* clang-format on */
+}
+
 TEST(docker_keeps_a_pods_labels_with_its_sandbox)
 {
     /* clang-format off */
@@ -364,6 +382,7 @@ int main(void)
         cmocka_unit_test(the_start_of_an_earlier_run_is_not_taken),
         IN_ROOT(a_pod_is_named_by_containerd_or_cri_o),
         IN_ROOT(cri_o_keeps_a_pods_labels_with_its_sandbox),
+        IN_ROOT(a_pod_cannot_name_itself_in_another_runtimes_words),
         IN_ROOT(docker_keeps_a_pods_labels_with_its_sandbox),
         IN_ROOT(containerds_bundles_are_found_in_each_distribution),
         IN_ROOT(dockers_bundles_in_containerd_are_passed_over),
