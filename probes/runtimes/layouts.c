@@ -283,5 +283,6 @@ void runtime_recognise(const char *path, struct runtime_identity *identity)
     for (size_t i = 0; i < COUNT_OF(layouts) && !layouts[i](&tail, identity); i++)
         continue;
     identity->relative = expanded && identity->needs_metadata;
+    identity->frame = is_slurmstepd_scope(tail.leaf);
     identity->root_metadata = true; /* no file has been read yet */
 }

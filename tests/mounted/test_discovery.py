@@ -79,6 +79,7 @@ def assert_started_between(daemon, directory, earliest_ms, latest_ms):
 def test_every_layout_is_listed_and_nothing_else(bed, cgroups, daemon_first):
     daemon = bed.daemon(start=daemon_first)
     cgroups.child("never/used")
+    occupy(cgroups, "system.slice/slurmstepd.scope").end()  # as its first slurmstepd does
     pids = {path: occupy(cgroups, path).pid for path in [*LAYOUTS, *NOT_CONTAINERS]}
     if not daemon_first:
         daemon.start()

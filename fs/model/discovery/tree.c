@@ -75,7 +75,7 @@ static void classify(const struct tree *tree, struct tree_node *node)
     node->confined = parent->confined || runtime_confines(node->runtime);
     node->enclosed = parent->watched && (parent->enclosed || parent->runtime != RUNTIME_NONE);
     node->in_helper = node->watched && (parent->in_helper || node->runtime == RUNTIME_HELPER);
-    node->listable = node->watched && !node->in_helper && !identity.relative &&
+    node->listable = node->watched && !node->in_helper && !identity.relative && !identity.frame &&
                      (node->runtime != RUNTIME_NONE || !node->enclosed);
     node->relative = node->watched && !node->in_helper && identity.relative;
 }

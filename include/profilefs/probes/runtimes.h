@@ -41,9 +41,10 @@ struct runtime_identity {
     char job[RAW_NAME_SIZE];   /* "JOBID", "label-VALUE", "PROJECT@NODE" or "" */
     char pod[RUNTIME_ID_SIZE]; /* the ID of the record that has its pod's labels, or "" */
     bool batch;
-    bool sandbox;        /* it only holds a pod's namespaces open */
-    bool relative;       /* made below the runtime's own cgroup, which on v1 differs by hierarchy */
-    bool settled;        /* the runtime's files will never say anything else */
+    bool sandbox;  /* it only holds a pod's namespaces open */
+    bool relative; /* made below the runtime's own cgroup, which on v1 differs by hierarchy */
+    bool frame;    /* a plain cgroup that a runtime passes through to make its containers in */
+    bool settled;  /* the runtime's files will never say anything else */
     bool needs_metadata; /* runtime_describe has more to say */
     bool root_metadata;  /* root alone could have written all of this */
     double started;      /* the runtime's record of its latest start, in seconds since 1970, or 0 */
