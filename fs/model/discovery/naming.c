@@ -3,6 +3,7 @@
 
 #include "profilefs/base/cost.h"
 #include "profilefs/base/names.h"
+#include "profilefs/probes/pod_names.h"
 
 /* A runtime writes its files around a start; later they change only with a rename. */
 #define FIRST_DESCRIBE_GAP_NS (50 * NS_PER_MS)
@@ -104,7 +105,8 @@ static bool may_pass_for_another(const struct container *container, const char *
 bool naming_is_trusted(const struct settings *settings, const struct container *container)
 {
     LIST_EACH(name, &settings->trusted) {
-        if (strcmp(*name, container->name) == 0)
+        if (strcmp(*name, container->name) == 0 || (container->runtime == RUNTIME_KUBERNETES &&
+                                                    pod_pattern_matches(*name, container->name)))
             return container->named_by_root;
     }
     return false;
