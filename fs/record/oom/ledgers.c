@@ -127,6 +127,7 @@ struct ledger *ledgers_open(struct ledgers *ledgers, const struct container *con
         return NULL;
     enter_instance(ledger, instance_of(ledgers, container->instance));
     ledger->tenant = container->tenant;
+    ledger->in_pod = container->runtime == RUNTIME_KUBERNETES;
     ledger->unsaved = true;
     return ledger;
 }
@@ -219,6 +220,7 @@ static int load_one(const struct store_record *record, void *context)
     ledger->instance = integer_of(json, "instance");
     ledger->own = count_of(json, "own");
     ledger->counted = count_of(json, "counted");
+    ledger->in_pod = json_is_true(json_object_get(json, "in_pod"));
     if (is_node && ledger->instance == instance_of(ledgers, 0))
         ledgers->cursor = (struct oom_cursor){
             integer_of(json, "trace_id"), integer_of(json, "traced"), integer_of(json, "logged")};
@@ -262,6 +264,8 @@ static void save_one(struct ledgers *ledgers, struct ledger *ledger)
         json_pack("{sosfsIsfsfso}", "total", codec_from_number(ledger->total), "changed",
                   ledger->changed, "instance", (json_int_t)ledger->instance, "own", ledger->own,
                   "counted", ledger->counted, "profile", profile_to_json(&holder));
+    if (ledger->in_pod)
+        json_object_set_new(json, "in_pod", json_true());
     const struct oom_cursor *cursor = &ledgers->cursor;
     bool is_node = ledger == &ledgers->node;
     if (is_node)

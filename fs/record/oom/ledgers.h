@@ -13,6 +13,7 @@ struct ledger {
     victim_rows rows; /* the latest, oldest first */
     double total;     /* UNMEASURED for good, if a record of it was lost */
     double changed;   /* seconds since 1970 */
+    bool in_pod;      /* its latest container was Kubernetes's */
 
     /* Of the latest cgroup to bear the name, or of the node's latest boot. */
     uint64_t instance;

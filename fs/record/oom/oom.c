@@ -199,6 +199,7 @@ int oom_list_recent(struct model *model, oom_totals *totals)
             return -ENOMEM;
         TEXT_COPY(total->name, ledger->key.name);
         total->kills = ledger->total;
+        total->in_pod = ledger->in_pod;
     }
     return 0;
 }

@@ -6,6 +6,7 @@
 struct oom_total {
     char name[NAME_SIZE];
     double kills;
+    bool in_pod;
 };
 typedef LIST_OF(struct oom_total) oom_totals;
 
