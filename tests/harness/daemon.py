@@ -18,6 +18,13 @@ WAIT_REPORT = "bug: a request thread waits for "
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 
 
+def another_build(program):
+    """The same code with another build ID."""
+    image = bytearray(program.read_bytes())
+    image[image.index(b"\x14\0\0\0\3\0\0\0GNU\0") + 12] ^= 1
+    return bytes(image)
+
+
 class Daemon:
     """Paths given to its methods are relative to the mount.
 
@@ -110,10 +117,8 @@ class Daemon:
         `program` must be a copy.
         """
         assert not self.program.is_relative_to(BUILD)
-        image = bytearray(self.program.read_bytes())
-        image[image.index(b"\x14\0\0\0\3\0\0\0GNU\0") + 12] ^= 1
         new = self.program.with_suffix(".new")
-        new.write_bytes(image)
+        new.write_bytes(another_build(self.program))
         new.chmod(0o755)
         new.rename(self.program)
         self.reload(signal.SIGUSR2)

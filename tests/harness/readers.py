@@ -20,8 +20,9 @@ class SteadyReaders:
         assert self.process.read_line(timeout=60) == "ready"
 
     @classmethod
-    def on_host(cls, cgroups, mount):
-        return cls(cgroups.child("readers"), workload("steady_reader"), mount / "self")
+    def on_host(cls, cgroups, mount, resets=0):
+        return cls(cgroups.child("readers"), workload("steady_reader"), mount / "self",
+                   resets=resets)
 
     @classmethod
     def in_container(cls, podman, mount, resets=0):
@@ -35,10 +36,14 @@ class SteadyReaders:
         Returns the longest that one read waited, less what the machine itself stalled.
         """
         output, _ = self.process.communicate("\n", timeout=30 * SLOWDOWN)
-        print(output)
-        rows = {row["name"]: row for row in parse_table(output)}
-        assert "begun" in rows
-        for row in rows.values():
-            assert row["right"] > 0 and row["wrong"] == 0, row
-            assert row["failed"] <= may_fail and row["errno"] in (0, errno.ECONNABORTED), row
-        return rows["held_cpu"]["longest_gap"] - rows["control"]["longest_gap"]
+        return judge_readers(output, may_fail)
+
+
+def judge_readers(output, may_fail):
+    print(output)
+    rows = {row["name"]: row for row in parse_table(output)}
+    assert "begun" in rows
+    for row in rows.values():
+        assert row["right"] > 0 and row["wrong"] == 0, row
+        assert row["failed"] <= may_fail and row["errno"] in (0, errno.ECONNABORTED), row
+    return rows["held_cpu"]["longest_gap"] - rows["control"]["longest_gap"]
