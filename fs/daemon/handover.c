@@ -8,6 +8,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "fs/daemon/keeper_client.h"
 #include "profilefs/base/keep.h"
 
 #define ENV_KEPT "PROFILEFS_HANDOVER_KEPT" /* FD:NAME:FD:NAME... */
@@ -28,8 +29,9 @@ bool handover_has_store(void)
     return getenv("NOTIFY_SOCKET") && getenv(ENV_STORE);
 }
 
-static int tell_systemd(const char *name, int fd)
+static int tell_holders(const char *name, int fd)
 {
+    keeper_note_change();
     if (!handover_has_store())
         return 0;
     if (sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name) < 0 || fd < 0)
@@ -89,7 +91,7 @@ int handover_receive(int argc, char **argv, struct origin *origin)
         fcntl(origin->previous_binary, F_SETFD, FD_CLOEXEC);
     adopt_list(kept);
     adopt_from_systemd();
-    keep_set_holder(tell_systemd);
+    keep_set_holder(tell_holders);
 
     if (!origin->directory)
         origin->directory = getcwd(NULL, 0);

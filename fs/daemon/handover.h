@@ -1,4 +1,4 @@
-/* How what is kept reaches the next supervisor: through an exec, or through systemd's store. */
+/* How what is kept reaches the next supervisor: through an exec, systemd's store or a keeper. */
 #pragma once
 
 #include "fs/daemon/options.h"

@@ -10,14 +10,14 @@ struct envelope {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
 
-static void wrap(struct envelope *envelope, struct link_message *message)
+static void wrap(struct envelope *envelope, void *bytes, size_t size)
 {
     *envelope = (struct envelope){
         .header = {.msg_iov = &envelope->body,
                    .msg_iovlen = 1,
                    .msg_control = envelope->control,
                    .msg_controllen = sizeof(envelope->control)},
-        .body = {message, sizeof(*message)},
+        .body = {bytes, size},
     };
 }
 
@@ -26,12 +26,10 @@ int link_open(int ends[static 2])
     return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
 }
 
-int link_send(int link, enum link_type type, const char *text, int fd)
+int link_send_bytes(int link, const void *bytes, size_t size, int fd)
 {
-    struct link_message message = {.type = type};
-    TEXT_COPY(message.text, text);
     struct envelope envelope;
-    wrap(&envelope, &message);
+    wrap(&envelope, (void *)bytes, size);
 
     struct cmsghdr *rights = (struct cmsghdr *)envelope.control;
     rights->cmsg_level = SOL_SOCKET;
@@ -43,11 +41,11 @@ int link_send(int link, enum link_type type, const char *text, int fd)
     return TEMP_FAILURE_RETRY(sendmsg(link, &envelope.header, MSG_NOSIGNAL)) < 0 ? -errno : 0;
 }
 
-int link_receive(int link, struct link_message *message, int *fd)
+int link_receive_bytes(int link, void *bytes, size_t size, int flags, int *fd)
 {
     struct envelope envelope;
-    wrap(&envelope, message);
-    ssize_t length = recvmsg(link, &envelope.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    wrap(&envelope, bytes, size);
+    ssize_t length = TEMP_FAILURE_RETRY(recvmsg(link, &envelope.header, flags | MSG_CMSG_CLOEXEC));
     if (length <= 0)
         return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
 
@@ -56,4 +54,16 @@ int link_receive(int link, struct link_message *message, int *fd)
     if (rights && rights->cmsg_type == SCM_RIGHTS)
         memcpy(fd, CMSG_DATA(rights), sizeof(*fd));
     return 0;
+}
+
+int link_send(int link, enum link_type type, const char *text, int fd)
+{
+    struct link_message message = {.type = type};
+    TEXT_COPY(message.text, text);
+    return link_send_bytes(link, &message, sizeof(message), fd);
+}
+
+int link_receive(int link, struct link_message *message, int *fd)
+{
+    return link_receive_bytes(link, message, sizeof(*message), MSG_DONTWAIT, fd);
 }

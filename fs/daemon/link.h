@@ -23,3 +23,7 @@ int link_send(int link, enum link_type type, const char *text, int fd);
 
 /* -EAGAIN if there is none yet, -EPIPE if there will be no more. `*fd` is -1 or the caller's. */
 int link_receive(int link, struct link_message *message, int *fd);
+
+/* The same for any bytes, with recvmsg's flags. */
+int link_send_bytes(int link, const void *bytes, size_t size, int fd);
+int link_receive_bytes(int link, void *bytes, size_t size, int flags, int *fd);

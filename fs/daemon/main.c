@@ -6,6 +6,8 @@
 
 #include "fs/daemon/background.h"
 #include "fs/daemon/dry_run.h"
+#include "fs/daemon/keeper.h"
+#include "fs/daemon/keeper_client.h"
 #include "fs/daemon/modules.h"
 #include "fs/daemon/privileges.h"
 #include "fs/daemon/supervisor.h"
@@ -27,6 +29,8 @@ static int run_action(const struct options *options, struct error *error)
 {
     if (options->action == ACTION_CHECK)
         return model_check(all_modules, &options->settings, error);
+    if (options->action == ACTION_KEEP)
+        return privileges_drop(&(struct settings){0}, error) ?: keeper_run(options->keeper, error);
     if (options->action == ACTION_HELP)
         options_print_help(stdout);
     else
@@ -34,14 +38,20 @@ static int run_action(const struct options *options, struct error *error)
     return fflush(stdout) ? error_set(error, -errno, "cannot write: %s", strerror(errno)) : 0;
 }
 
+/* Bad settings are no reason to take a mount away from its containers. */
+static int resume(struct origin *origin, const struct mount *mount, struct options *options,
+                  const struct error *options_error, struct error *error)
+{
+    supervisor_block_signals();
+    log_without_waiting();
+    if (origin->in_background)
+        log_to_syslog();
+    int result = privileges_drop(&options->settings, error);
+    return result < 0 ? result : supervisor_run(origin, mount, options, options_error, error);
+}
+
 static int mount_afresh(struct origin *origin, struct options *options, struct error *error)
 {
-    if (!options->foreground) {
-        int result = background_enter();
-        if (result < 0)
-            return error_set(error, result, "cannot go into the background: %s", strerror(-result));
-        log_to_syslog();
-    }
     supervisor_block_signals();
     log_without_waiting();
 
@@ -60,16 +70,21 @@ static int mount_afresh(struct origin *origin, struct options *options, struct e
     return result;
 }
 
-/* Bad settings are no reason to take a mount away from its containers. */
-static int resume(struct origin *origin, const struct mount *mount, struct options *options,
-                  const struct error *options_error, struct error *error)
+static int start(struct origin *origin, struct options *options, struct error *error)
 {
-    supervisor_block_signals();
-    log_without_waiting();
-    if (origin->in_background)
+    origin->in_background = !options->foreground;
+    if (origin->in_background) {
+        int result = background_enter();
+        if (result < 0)
+            return error_set(error, result, "cannot go into the background: %s", strerror(-result));
         log_to_syslog();
-    int result = privileges_drop(&options->settings, error);
-    return result < 0 ? result : supervisor_run(origin, mount, options, options_error, error);
+    }
+    int result = options->keeper ? keeper_fetch(options->keeper, error) : 0;
+    if (result < 0)
+        return result;
+    struct mount mount;
+    return mount_resume(&mount) ? resume(origin, &mount, options, NULL, error)
+                                : mount_afresh(origin, options, error);
 }
 
 static int run(struct origin *origin, struct error *error)
@@ -93,8 +108,7 @@ static int run(struct origin *origin, struct error *error)
         log_line("%s", options.notice.text);
     if (options.action != ACTION_MOUNT)
         return run_action(&options, error) < 0;
-    origin->in_background = !options.foreground;
-    return mount_afresh(origin, &options, error) < 0;
+    return start(origin, &options, error) < 0;
 }
 
 int main(int argc, char **argv)

@@ -196,6 +196,12 @@ bool mount_resume(struct mount *mount)
     return false;
 }
 
+bool mount_peek(struct mount *mount, struct mount_record *copy)
+{
+    *mount = (struct mount){.record = copy, .fd = keep_get(KEPT_DEVICE)};
+    return mount->fd >= 0 && pread(keep_get(KEPT_RECORD), copy, sizeof(*copy), 0) == sizeof(*copy);
+}
+
 bool mount_is_attached(const struct mount *mount)
 {
     const struct mount_record *record = mount->record;

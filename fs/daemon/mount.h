@@ -6,6 +6,9 @@
 /* Takes up the kept mount, if there is one and it still stands; else drops all that was kept. */
 bool mount_resume(struct mount *mount);
 
+/* The kept mount, with a copy of its record, for a process that will not serve it. */
+bool mount_peek(struct mount *mount, struct mount_record *copy);
+
 /* Clears a dead mount of ours, refuses a live one, and mounts. */
 int mount_create(struct mount *mount, const char *path, struct error *error);
 

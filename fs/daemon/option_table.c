@@ -6,6 +6,7 @@
 
 #include "profilefs/base/ini.h"
 #include "profilefs/base/quantity.h"
+#include "profilefs/probes/pod_names.h"
 #include "profilefs/schema/subject.h"
 
 #define DIGITS "0123456789"
@@ -29,13 +30,15 @@ const struct option_row option_rows[] = {
     {"podman-root", "DIR", "Podman's storage root (from its configuration)",
      SETTING(podman_root, OPTION_PATH)},
     {"no-bpf", NULL, "use only procfs, cgroupfs and perf", SETTING(no_bpf, OPTION_FLAG)},
-    {"trust", "NAME,...", "let these containers see everything; repeatable",
+    {"trust", "NAME,...", "let these containers see everything, as in web or ns_pod-*_app",
      SETTING(trusted, OPTION_LIST)},
     {"rules", "DIR", "site rules (" DEFAULT_RULES ")", SETTING(rules_dir, OPTION_PATH)},
     {"node-name", "NAME", "this node (the host name)", SETTING(node_name, OPTION_NODE)},
     {"cluster", "URL", "NATS servers, separated by commas (none)", SETTING(cluster, OPTION_TEXT)},
     {"foreground", NULL, "stay in the foreground and log to standard error",
      .offset = offsetof(struct options, foreground), .type = OPTION_FLAG, .letter = 'f'},
+    {"keeper", "SOCKET", "leave the mount with this keeper between restarts (none)",
+     .offset = offsetof(struct options, keeper), .type = OPTION_PATH, .place = PLACE_COMMAND_LINE},
 
     {"mountpoint", SETTING(mountpoint, OPTION_PATH), .place = PLACE_FILE},
     {"cluster-user", SETTING(cluster_user, OPTION_TEXT), .place = PLACE_FILE},
@@ -199,6 +202,16 @@ static int add_text(text_list *list, const char *value, size_t length, struct er
     return error_set(error, -ENOMEM, "out of memory");
 }
 
+static int check_pattern(const char *name, struct error *error)
+{
+    if (!strchr(name, '*') || pod_pattern_is_valid(name))
+        return 0;
+    return error_set(error, -EINVAL,
+                     "'%.60s' is not a pattern for pods; write NAMESPACE_POD_CONTAINER, with * "
+                     "only in the last two",
+                     name);
+}
+
 /* No container's name has a space, but a cgroup's may have any of the other marks. */
 static int add_names(text_list *list, const char *value, struct error *error)
 {
@@ -212,7 +225,8 @@ static int add_names(text_list *list, const char *value, struct error *error)
                              "'%.60s' is ambiguous; put commas between names, and a space "
                              "before a comment",
                              value);
-        result = add_text(list, at, length, error);
+        result =
+            add_text(list, at, length, error) ?: check_pattern(list->items[list->count - 1], error);
         at += length;
     }
     if (result == 0 && list->count == before)

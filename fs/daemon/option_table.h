@@ -11,6 +11,7 @@
 enum action {
     ACTION_MOUNT,
     ACTION_CHECK,
+    ACTION_KEEP,
     ACTION_HELP,
     ACTION_VERSION,
 };
@@ -19,6 +20,7 @@ enum action {
 struct options {
     struct settings settings;
     bool foreground;
+    char *keeper; /* its socket; no reload can change it */
     enum action action;
     struct buffer config_text;
     struct error notice; /* of something in the file that may be a mistake */

@@ -13,7 +13,7 @@
 #include "profilefs/base/ini.h"
 
 #define FIRST_ROW_CODE 256
-#define MAX_OPTIONS (2 * OPTION_ROWS_MAX + 4)
+#define MAX_OPTIONS (2 * OPTION_ROWS_MAX + 5)
 
 static const struct {
     const char *name, *help;
@@ -21,6 +21,7 @@ static const struct {
     enum action action;
 } actions[] = {
     {"check", "check the settings and rules, and mount nothing", 't', ACTION_CHECK},
+    {"keep", "be the keeper at --keeper's socket", 'k', ACTION_KEEP},
     {"help", "show this text", 'h', ACTION_HELP},
     {"version", "show the version", 'V', ACTION_VERSION},
 };
@@ -163,7 +164,7 @@ static int apply_command_line(const struct invocation *invocation, struct option
     list_long_options(&names);
     bool from_mount = false;
     optind = 0;
-    for (int code; (code = getopt_long(invocation->argc, invocation->argv, ":fho:tV", names.list,
+    for (int code; (code = getopt_long(invocation->argc, invocation->argv, ":fhko:tV", names.list,
                                        NULL)) != -1;) {
         int result = take_option(code, invocation, options, error);
         if (result < 0)
@@ -275,6 +276,8 @@ int options_load(const struct invocation *invocation, const struct buffer *confi
     options->action = given.action;
     if (result < 0 || given.action == ACTION_HELP || given.action == ACTION_VERSION)
         return result;
+    if (given.action == ACTION_KEEP && !given.keeper)
+        return error_set(error, -EINVAL, "--keep needs --keeper SOCKET");
 
     result = apply_config(given.settings.config, config_text, options, error);
     if (result == 0)

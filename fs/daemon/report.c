@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "fs/daemon/keeper_client.h"
 #include "profilefs/base/keep.h"
 #include "profilefs/base/status.h"
 #include "profilefs/model/module.h"
@@ -84,6 +85,10 @@ static void status(struct model *model)
     show_usage();
     show(&(*report)->losses, "worker_restarts", "last_worker_failure");
     show(&(*report)->reloads, "reloads", "last_reload");
+    if (!keeper_is_wanted())
+        return;
+    int failure = keeper_failure();
+    status_set("keeper", "%s%s", failure ? "off: " : "on", failure ? strerror(-failure) : "");
 }
 
 static int start(struct model *model, struct error *error)

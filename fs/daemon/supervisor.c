@@ -16,6 +16,7 @@
 
 #include "fs/daemon/background.h"
 #include "fs/daemon/dry_run.h"
+#include "fs/daemon/keeper_client.h"
 #include "fs/daemon/report.h"
 #include "fs/daemon/worker_process.h"
 #include "profilefs/record/store.h"
@@ -26,6 +27,7 @@
 enum goal {
     GOAL_SERVE,
     GOAL_LEAVE_MOUNT, /* to the next supervisor that systemd starts */
+    GOAL_LEAVE_TO_KEEPER,
     GOAL_STOP,
 };
 
@@ -176,8 +178,9 @@ static void take_signals(struct supervisor *self, int signals)
 {
     for (struct signalfd_siginfo info; read(signals, &info, sizeof(info)) == sizeof(info);) {
         uint32_t number = info.ssi_signo;
-        if (number == SIGTERM || number == SIGINT)
-            self->goal = GOAL_STOP;
+        if ((number == SIGTERM || number == SIGINT) && self->goal != GOAL_STOP)
+            self->goal =
+                keeper_update(self->options.keeper, true) ? GOAL_LEAVE_TO_KEEPER : GOAL_STOP;
         if (number == RESTART_SIGNAL && handover_has_store() && self->goal == GOAL_SERVE)
             self->goal = GOAL_LEAVE_MOUNT;
         self->wants_reload |= number == SIGHUP;
@@ -232,6 +235,7 @@ static void upgrade(struct supervisor *self)
 static void advance(struct supervisor *self)
 {
     struct worker_process *worker = &self->worker;
+    keeper_update(self->options.keeper, false);
     if (!worker->pid && self->next_binary >= 0)
         upgrade(self);
     if (!worker->pid && boot_ns() >= worker->next_start_ns &&
@@ -319,12 +323,15 @@ int supervisor_run(struct origin *origin, const struct mount *mount, struct opti
     sd_notify(0, "STOPPING=1");
     if (self.dry_run.pid)
         kill(self.dry_run.pid, SIGKILL);
-    for (worker_ask_to_stop(&self.worker, self.goal == GOAL_LEAVE_MOUNT); self.worker.pid;)
+    for (worker_ask_to_stop(&self.worker, self.goal != GOAL_STOP); self.worker.pid;)
         wait_for_events(&self, signals, mount_table);
+    if (self.goal == GOAL_LEAVE_TO_KEEPER && !keeper_update(self.options.keeper, true))
+        self.goal = GOAL_STOP;
     if (self.goal == GOAL_STOP) {
         store_shelve_unwritten();
         mount_remove(mount);
         keep_drop_all();
+        keeper_update(self.options.keeper, true);
     }
     options_free(&self.options);
     options_free(&self.candidate);

@@ -9,7 +9,7 @@ void supervisor_block_signals(void);
 
 /*
  * Runs until the mount is stopped. `options` is taken over; it is unusable if `options_error` says
- * why, and then the mount must be a resumed one. The mount is left standing only for systemd.
+ * why, and then the mount must be a resumed one. The mount is left only to systemd or a keeper.
  */
 int supervisor_run(struct origin *origin, const struct mount *mount, struct options *options,
                    const struct error *options_error, struct error *error);

@@ -9,6 +9,7 @@
 #include "fs/daemon/background.h"
 #include "fs/daemon/child.h"
 #include "fs/daemon/handover.h"
+#include "fs/daemon/keeper_client.h"
 #include "fs/daemon/link.h"
 #include "profilefs/probes/proc.h"
 
@@ -31,9 +32,8 @@ int worker_spawn(struct worker_process *worker, const struct settings *settings,
     pid_t pid = link_open(ends) < 0 ? -1 : fork();
     if (pid == 0) {
         close(ends[0]);
-        /* systemd starts the next supervisor without waiting for this worker, and keeps its state.
-         */
-        if (handover_has_store())
+        /* The next supervisor would get this worker's state, and not wait for it to end. */
+        if (handover_has_store() || keeper_is_wanted())
             prctl(PR_SET_PDEATHSIG, SIGKILL);
         background_report(NULL);
         worker_run(settings, known_good, mount, ends[1]);
