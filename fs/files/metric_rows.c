@@ -22,6 +22,8 @@ static void emit_figures(struct samples *samples, const struct profile *profile)
 static void emit_info(struct samples *samples, const struct profile *profile)
 {
     char *const *texts = profile->texts;
+    if (profile->kind == SUBJECT_EXITED)
+        return;
     sample_begin(samples, "");
     if (profile->kind == SUBJECT_NODE) {
         sample_label(samples, "node", texts[TEXT_NAME], 0);

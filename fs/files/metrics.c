@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fs/files/metric_rows.h"
+#include "profilefs/probes/pod_names.h"
 #include "profilefs/record/oom.h"
 #include "profilefs/sources/throttling.h"
 
@@ -64,6 +65,15 @@ struct exposition *exposition_new(void)
     return exposition;
 }
 
+static void put_pod_labels(struct buffer *out, const char *container)
+{
+    struct pod_name parts;
+    pod_name_split(container, &parts);
+    struct samples labels = {.out = out, .labelled = true};
+    sample_label(&labels, "namespace", *parts.namespace ? parts.namespace : NULL, 0);
+    sample_label(&labels, "pod", *parts.pod ? parts.pod : NULL, 0);
+}
+
 void exposition_add(struct exposition *exposition, const char *container,
                     const struct profile *profile)
 {
@@ -72,6 +82,8 @@ void exposition_add(struct exposition *exposition, const char *container,
     if (container) {
         buffer_puts(&exposition->subject, "{container=");
         put_label_value(&exposition->subject, container, 0);
+        if (strcmp(profile->texts[TEXT_RUNTIME] ?: "", runtime_name(RUNTIME_KUBERNETES)) == 0)
+            put_pod_labels(&exposition->subject, container);
     }
     LIST_EACH(family, &exposition->families) {
         struct family_text *text = &exposition->texts[family - exposition->families.items][scope];
@@ -160,6 +172,7 @@ static void add_killed_and_gone(const struct scrape *scrape)
     profile_init(&gone, SUBJECT_EXITED);
     LIST_EACH(total, &scrape->killed) {
         gone.figures.of[FIGURE_MEMORY_TOTAL_OOM_KILLS] = total->kills;
+        gone.texts[TEXT_RUNTIME] = total->in_pod ? (char *)runtime_name(RUNTIME_KUBERNETES) : NULL;
         exposition_add(scrape->exposition, total->name, &gone);
     }
 }
