@@ -1,5 +1,5 @@
-# profilefs on every node, at /run/profilefs/profile. Point `image` at your build of Containerfile.
-# A pod reads its own profile from a hostPath volume of /run/profilefs/profile/self.
+# profilefs on every node, at /run/profilefs/profile; see profilefs-kubernetes(7).
+# Point both `image` lines at your build of Containerfile.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,9 +11,10 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: profilefs
-  # A new pod makes a new mount, which breaks the binds in running pods. Replace it on a drained node.
+  # A node has one daemon at a time. The keeper below holds the mount in between.
   updateStrategy:
-    type: OnDelete
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:
     metadata:
       labels:
@@ -32,7 +33,11 @@ spec:
         - name: profilefs
           image: profilefs:latest
           imagePullPolicy: IfNotPresent
-          args: ["--node-name", "$(NODE_NAME)", "/run/profilefs/profile"]
+          args:
+            - --node-name=$(NODE_NAME)
+            - --keeper=/run/profilefs-keeper/socket
+            # - --trust=monitoring_node-exporter-*_node-exporter
+            - /run/profilefs/profile
           env:
             - name: NODE_NAME
               valueFrom:
@@ -56,6 +61,8 @@ spec:
             - name: mount
               mountPath: /run/profilefs
               mountPropagation: Bidirectional
+            - name: keeper
+              mountPath: /run/profilefs-keeper
             # Labels are in containerd's database, which each distribution keeps somewhere in /var.
             - name: var
               mountPath: /var
@@ -85,6 +92,8 @@ spec:
       volumes:
         - name: mount
           hostPath: {path: /run/profilefs, type: DirectoryOrCreate}
+        - name: keeper
+          hostPath: {path: /run/profilefs-keeper, type: DirectoryOrCreate}
         - name: var
           hostPath: {path: /var, type: Directory}
         - name: store
@@ -99,3 +108,62 @@ spec:
           hostPath: {path: /run/k0s, type: DirectoryOrCreate}
         - name: crio
           hostPath: {path: /run/containers, type: DirectoryOrCreate}
+---
+# Holds the mount, and so the pods' binds of it, while the daemon's pod is replaced.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: profilefs-keeper
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: profilefs-keeper
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: profilefs-keeper
+  # The new keeper takes over before the old one stops, so both DaemonSets can be updated at once.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: profilefs-keeper
+    spec:
+      hostNetwork: true # it uses no network, and need not wait for an address
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: keeper
+          image: profilefs:latest
+          imagePullPolicy: IfNotPresent
+          args: [--keep, --keeper=/run/profilefs-keeper/socket]
+          env:
+            - name: RUNTIME_DIRECTORY
+              value: /run/profilefs
+          securityContext:
+            privileged: true # whichever of the two stops last unmounts
+          resources:
+            requests:
+              cpu: 5m
+              memory: 8Mi
+          # Time for the next keeper, or the next daemon, to start and take the mount.
+          lifecycle:
+            preStop:
+              exec:
+                command: [sleep, "20"]
+          volumeMounts:
+            - name: mount
+              mountPath: /run/profilefs
+              mountPropagation: Bidirectional
+            - name: keeper
+              mountPath: /run/profilefs-keeper
+      volumes:
+        - name: mount
+          hostPath: {path: /run/profilefs, type: DirectoryOrCreate}
+        - name: keeper
+          hostPath: {path: /run/profilefs-keeper, type: DirectoryOrCreate}

@@ -25,20 +25,25 @@ cni.conf_dir = "/run/cni"
 """
 
 
-def _write_image(path):
-    layer = image_archive().read_bytes()
+def write_image(path, tag=TAGGED, layer=None, settings=None):
+    """An archive for `ctr images import`. `layer` is a tar file's bytes."""
+    layer = layer or image_archive().read_bytes()
     machine = os.uname().machine
     config = {"architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine),
-              "os": "linux", "config": {"Cmd": ["/bin/work", "sleep"]},
+              "os": "linux", "config": settings or {"Cmd": ["/bin/work", "sleep"]},
               "rootfs": {"type": "layers",
                          "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}}
-    manifest = [{"Config": "config.json", "RepoTags": [TAGGED], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
     with tarfile.open(path, "w") as archive:
         for name, content in [("layer.tar", layer), ("config.json", json.dumps(config).encode()),
                               ("manifest.json", json.dumps(manifest).encode())]:
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
+
+
+def unpacked_containerd():
+    return unpacked("docker", lambda: ["docker.io", "containerd", "tini"])
 
 
 def _varint(number):
@@ -66,13 +71,13 @@ class Containerd:
     """It runs in `cgroups`, which decide where relative paths lead. Calling it runs ctr."""
 
     def __init__(self, bed, *cgroups):
-        self.files = unpacked("docker", lambda: ["docker.io", "containerd", "tini"])
+        self.files = unpacked_containerd()
         need_program("runc")
         self.folder = folder = bed.folder()
         self.root, self.state, self.socket = folder / "root", folder / "state", folder / "socket"
         self._imported, self._pods = set(), {}
         (folder / "config.toml").write_text(CONFIG)
-        _write_image(folder / "image.tar")
+        write_image(folder / "image.tar")
         with open(folder / "log", "w") as log:
             self.engine = bed.spawn(
                 "unshare", "--mount", "--net", "sh", "-ec",

@@ -121,6 +121,7 @@ def test_the_daemon_set_binds_each_distributions_folders():
     inside = dict(re.findall(r"name: (\S+)\s+mountPath: (\S+)", manifest))
     outside = dict(re.findall(r"name: (\S+)\s+hostPath: {path: ([^,]+)", manifest))
     assert inside == outside
+    assert manifest.count("hostPath:") == len(re.findall(r"hostPath: {.*, type: \w+}", manifest))
     for places in [USUAL, *DISTRIBUTIONS.values()]:
         for place in places:
             assert any(map(Path(place).is_relative_to, inside.values())), place
