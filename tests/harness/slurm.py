@@ -69,6 +69,10 @@ def _link_plain_names(root):
         (root / "usr/sbin" / name).symlink_to(f"{name}-wlm")
 
 
+def unpacked_slurm():
+    return unpacked("slurm", lambda: _PACKAGES, _link_plain_names)
+
+
 class Slurm:
     """Calling it runs a client: slurm("scancel", job).
 
@@ -76,11 +80,9 @@ class Slurm:
     """
 
     def __init__(self, bed, nodes=None, settings="", accounting=False):
-        if LAYOUT == "v2":
-            raise Unavailable("the Slurm bed needs cgroup v1")
         self.bed = bed
         self.nodes = nodes or {_HOST: bed.cgroups}
-        self.files = unpacked("slurm", lambda: _PACKAGES, _link_plain_names)
+        self.files = unpacked_slurm()
         self.database = accounting and unpacked("slurm-accounting", lambda: _ACCOUNTING_PACKAGES)
         self.folder = bed.folder()
         self.folder.chmod(0o1777)
@@ -107,10 +109,15 @@ class Slurm:
             own = self.folder / name
             (own / "spool").mkdir(parents=True)
             (own / "slurm.conf").write_text(text)
-            (own / "cgroup.conf").write_text(_CGROUP_SETTINGS.format(folder=own))
-            (own / "cgroup").mkdir()
-            for controller in HIERARCHIES:
-                (own / "cgroup" / controller).symlink_to(root.directory(controller))
+            self._configure_cgroups(own, root)
+
+    def _configure_cgroups(self, folder, root):
+        if LAYOUT == "v2":
+            raise Unavailable("this Slurm bed needs cgroup v1")
+        (folder / "cgroup.conf").write_text(_CGROUP_SETTINGS.format(folder=folder))
+        (folder / "cgroup").mkdir()
+        for controller in HIERARCHIES:
+            (folder / "cgroup" / controller).symlink_to(root.directory(controller))
 
     def _start(self):
         # With no address but 127.0.0.1, getaddrinfo would find no IPv4.
@@ -129,13 +136,18 @@ class Slurm:
         self._serve(self._head, "slurmctld", "-D", "-i")
         wait_until(lambda: self("scontrol", "ping"), "slurmctld to answer", interval=0.1)
         for name, root in self.nodes.items():
-            self.bed.defer(root.kill)
-            # The cgroup namespace makes /proc/PID/cgroup agree with the links that Slurm is given.
-            self._serve(root, "unshare", "--cgroup", "env",
-                        f"SLURM_CONF={self.folder}/{name}/slurm.conf", "slurmd", "-D", "-N", name,
-                        "-d", self.files / "usr/sbin/slurmstepd")
+            self._start_node(name, root)
         wait_until(lambda: self("sinfo", "--noheader", "--format=%t").stdout == "idle\n",
                    "the Slurm nodes to be idle", timeout=40, interval=0.1)
+
+    def _slurmd(self, name):
+        return ["env", f"SLURM_CONF={self.folder}/{name}/slurm.conf", "slurmd", "-D", "-N", name,
+                "-d", self.files / "usr/sbin/slurmstepd"]
+
+    def _start_node(self, name, root):
+        self.bed.defer(root.kill)
+        # The cgroup namespace makes /proc/PID/cgroup agree with the links that Slurm is given.
+        self._serve(root, "unshare", "--cgroup", *self._slurmd(name))
 
     def _start_accounting(self):
         data, server = self.folder / "database", self.folder / "database.socket"
