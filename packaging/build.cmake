@@ -29,5 +29,5 @@ endforeach()
 # Samples. The daemon reads none from here: its own rules are built in.
 install(FILES ${PACKAGING}/profilefs.conf ${PACKAGING}/nats-server.conf
   DESTINATION ${CMAKE_INSTALL_DATADIR}/profilefs)
-install(DIRECTORY ${PACKAGING}/rules DESTINATION ${CMAKE_INSTALL_DATADIR}/profilefs
-  PATTERN *.cmake EXCLUDE)
+install(DIRECTORY ${PACKAGING}/rules ${PACKAGING}/monitoring
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/profilefs PATTERN *.cmake EXCLUDE)

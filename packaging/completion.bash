@@ -16,7 +16,7 @@ _profilefs_offer_containers() {
 
 _profilefs() {
     case $3 in
-    --config) _profilefs_offer -f ;;
+    --config | --keeper) _profilefs_offer -f ;;
     --trust) _profilefs_offer_containers ;;
     --cgroup-root | --cluster | --node-name | --store-limit | --window | -o) COMPREPLY=() ;;
     *) if [[ $2 == -* ]]; then _profilefs_offer_options "$1"; else _profilefs_offer -d; fi ;;
