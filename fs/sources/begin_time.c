@@ -94,14 +94,6 @@ static void on_window_ended(struct model *model, const struct change *change)
     state->counting = (rivals_by_cpu){0};
 }
 
-static double busy_share(const ticks_by_cpu *now, const ticks_by_cpu *before, unsigned cpu)
-{
-    if (cpu >= now->count || cpu >= before->count || now->items[cpu].all <= before->items[cpu].all)
-        return 0;
-    return (now->items[cpu].busy - before->items[cpu].busy) /
-           (now->items[cpu].all - before->items[cpu].all);
-}
-
 static void look_at_cpus(struct begin_time *state, const struct profile *profile,
                          struct surroundings *around)
 {
@@ -115,7 +107,7 @@ static void look_at_cpus(struct begin_time *state, const struct profile *profile
     around->all_busy = 1;
     around->rivals = UNMEASURED;
     LIST_EACH(cpu, &cpus) {
-        around->all_busy *= fmin(1, fmax(0, busy_share(&now, &state->older, *cpu) - own_share));
+        around->all_busy *= fmin(1, fmax(0, cpu_busy_share(&now, &state->older, *cpu) - own_share));
         around->rivals =
             fmin(around->rivals, *cpu < state->rivals.count ? state->rivals.items[*cpu] : 0);
     }

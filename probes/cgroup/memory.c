@@ -12,6 +12,7 @@
 struct dialect {
     const char *usage_file, *peak_file;
     const char *inactive_file, *anon, *file, *shmem, *major_faults, *refaults; /* in memory.stat */
+    const char *file_mapped;
 };
 
 static const struct dialect v1 = {
@@ -23,6 +24,7 @@ static const struct dialect v1 = {
     .shmem = "total_shmem",
     .major_faults = "total_pgmajfault",
     .refaults = "total_workingset_refault_file",
+    .file_mapped = "total_mapped_file",
 };
 
 static const struct dialect v2 = {
@@ -34,6 +36,7 @@ static const struct dialect v2 = {
     .shmem = "shmem",
     .major_faults = "pgmajfault",
     .refaults = "workingset_refault_file",
+    .file_mapped = "file_mapped",
 };
 
 static const struct dialect *dialect_of(const struct cgroup *cgroup)
@@ -119,6 +122,7 @@ int cgroup_read_memory_in(const struct cgroup_batch *batch, const struct cgroup 
     const struct wanted_key keys[] = {
         {dialect->anon, &figures->of[FIGURE_MEMORY_ANON_BYTES]},
         {dialect->file, &figures->of[FIGURE_MEMORY_FILE_BYTES]},
+        {dialect->file_mapped, &figures->of[FIGURE_MEMORY_FILE_MAPPED_BYTES]},
         {dialect->shmem, &figures->of[FIGURE_MEMORY_SHMEM_BYTES]},
         {dialect->refaults, &figures->of[FIGURE_MEMORY_REFAULT_BYTES]},
         {dialect->major_faults, &figures->of[FIGURE_MEMORY_MAJOR_FAULTS]}};

@@ -49,3 +49,11 @@ int cpus_in(const char *list, cpu_numbers *cpus)
     }
     return left;
 }
+
+double cpu_busy_share(const ticks_by_cpu *now, const ticks_by_cpu *before, unsigned cpu)
+{
+    if (cpu >= now->count || cpu >= before->count || now->items[cpu].all <= before->items[cpu].all)
+        return 0;
+    return (now->items[cpu].busy - before->items[cpu].busy) /
+           (now->items[cpu].all - before->items[cpu].all);
+}

@@ -13,6 +13,9 @@ typedef LIST_OF(struct cpu_ticks) ticks_by_cpu;
 int node_read_ticks(ticks_by_cpu *ticks);
 int parse_ticks(struct slice stat, ticks_by_cpu *ticks);
 
+/* The part of the time between two readings in which a CPU was busy. */
+double cpu_busy_share(const ticks_by_cpu *now, const ticks_by_cpu *before, unsigned cpu);
+
 /* Appends the CPUs in a list such as 0-3,8, in rising order. */
 typedef LIST_OF(unsigned) cpu_numbers;
 int cpus_in(const char *list, cpu_numbers *cpus);
