@@ -212,15 +212,36 @@ struct turn {
     u32 cset, process;
 };
 
+/*
+ * A CPU's log of the use that containers made of it, which the daemon reads at least once a second.
+ * A cgroup set's turns that end within USE_TICKS of a record's start are added to that record.
+ */
+#define USE_RECORDS 4096
+#define USE_HINTS 128
+#define USE_TICKS 8192
+#define USE_HELD 0x80000000U /* added to `cset`: a thread waited, in a group that has a quota */
+struct use_record {
+    u32 start, end, ran; /* in ticks */
+    u32 cset;
+};
+
+struct use_log {
+    u64 count;
+    u16 latest[USE_HINTS]; /* the record that was last begun for such a `cset` */
+    struct use_record records[USE_RECORDS];
+};
+
 struct traced_cpu {
     s64 waiting; /* waits begun here less waits ended here */
     u64 waited_ns;
     u64 latest_turn;
     u64 compared_at;  /* the run queue's clock when it was last compared with the boot clock */
     u64 clock_lag_ns; /* how far behind it was */
-    u64 padding[3];
+    u64 turn_logged;  /* the latest turn may be a container's */
+    u64 padding[2];
     struct turn turns[TURNS];
     u64 waits[HISTOGRAM_BUCKETS];
+    struct use_log uses;
 };
 
 struct accounts {

@@ -22,6 +22,12 @@ struct slot_array {
     uint32_t last; /* the highest slot that may be in use, as of the last update */
 };
 
+/* How far a CPU's log of uses has been read. */
+struct use_cursor {
+    uint64_t count;
+    uint64_t turn_ns, given_ns; /* a turn that was in progress, and up to when it has been given */
+};
+
 struct tracer {
     struct loaded_object object;
     int settle;        /* the program that charges a wait in progress */
@@ -32,6 +38,8 @@ struct tracer {
     unsigned cpu_count;
     struct ring_buffer *exit_ring, *poll_ring;
     uint64_t drops_retried;
+    struct use_cursor *use_cursors; /* for each CPU */
+    uint64_t uses_dropped;
 
     /* Where the rings' events go, during a call that takes them. */
     void *exit_list, *poll_context;
@@ -50,6 +58,9 @@ uint32_t pool_slots(enum pool pool);
 
 /* Clears every account's count for a table that is no longer crowded. */
 void shares_forget(struct tracer *tracer, enum drop table);
+
+/* Reading begins with what is logged from now on. */
+int uses_open(struct tracer *tracer);
 
 int slots_open(struct tracer *tracer);
 void slots_close(struct tracer *tracer);

@@ -107,7 +107,7 @@ static int map_memory(struct tracer *tracer)
         !(tracer->exit_ring = ring_buffer__new(tracer_exits_fd(tracer), read_exit, tracer, NULL)) ||
         !(tracer->poll_ring = ring_buffer__new(polls, read_poll, tracer, NULL)))
         return -errno;
-    return slots_open(tracer);
+    return uses_open(tracer) ?: slots_open(tracer);
 }
 
 /* -ESTALE if the inherited cgroup sets are made of other hierarchies than these. */
@@ -164,6 +164,7 @@ void tracer_close(struct tracer *tracer)
     ring_buffer__free(tracer->exit_ring);
     ring_buffer__free(tracer->poll_ring);
     slots_close(tracer);
+    free(tracer->use_cursors);
     if (tracer->control)
         munmap(tracer->control, sizeof(*tracer->control));
     if (tracer->accounts)
@@ -215,6 +216,7 @@ void tracer_read_usage(struct tracer *tracer, struct tracer_usage *usage)
     }
     for (enum drop drop = 0; drop < DROP_COUNT; drop++)
         usage->drops[drop] = PEEK(tracer->control->drops[drop]);
+    usage->uses_dropped = tracer->uses_dropped;
     usage->late_events = PEEK(tracer->control->late_events);
 }
 

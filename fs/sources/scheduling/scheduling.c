@@ -44,6 +44,7 @@ static void report_status(struct model *model)
     status_set("bpf_dropped_exits", "%" PRIu64, usage.drops[DROP_EXITS]);
     status_set("bpf_dropped_neighbors", "%" PRIu64, usage.drops[DROP_BLAME]);
     status_set("bpf_dropped_polls", "%" PRIu64, usage.drops[DROP_POLLS]);
+    status_set("bpf_dropped_turns", "%" PRIu64, usage.uses_dropped);
     status_set("bpf_late_events", "%" PRIu64, usage.late_events);
 }
 
@@ -372,6 +373,16 @@ int scheduling_live_processes(struct model *model, const struct container *conta
     for (size_t i = 0; result == 0 && i < slots.count; i++)
         result = add_live_process(traced->tracer, (uint32_t)slots.items[i], false, processes);
     return result;
+}
+
+int scheduling_take_demand(struct model *model, const struct container *container,
+                           demand_steps *steps)
+{
+    struct traced *traced = traced_of(model);
+    if (!traced)
+        return -ENOTSUP;
+    LOCKED(&traced->table->lock);
+    return traced_take_demand(traced, container, steps);
 }
 
 int scheduling_busiest(struct model *model, const struct container *container, size_t most,

@@ -41,6 +41,7 @@ void stats_clear(struct stats *stats)
 {
     window_free(&stats->window);
     LIST_FREE(&stats->neighbors);
+    demand_log_free(&stats->demand);
     if (stats->readings) {
         reading_free(&stats->readings->latest);
         reading_free(&stats->readings->older.reading);

@@ -3,6 +3,7 @@
 
 #include "fs/sources/scheduling/reading.h"
 #include "fs/sources/scheduling/window.h"
+#include "profilefs/analysis/demand.h"
 
 /* What totals need beside them when they are made of readings. */
 struct ledger {
@@ -68,6 +69,7 @@ struct stats {
     uint64_t shown_ns[STATE_COUNT]; /* which has this of its own */
     struct window window;
     neighbor_delays neighbors;
+    struct demand_log demand;
     struct readings *readings; /* without the tracer */
 };
 

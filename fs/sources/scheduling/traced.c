@@ -11,6 +11,9 @@
 #define BLAME_FULLNESS 0.25
 #define BLAME_LONGEST_NS NS_PER_SECOND
 
+/* A wait is logged when it ends, and a new cgroup set's uses once its containers are known. */
+#define USE_LAG_NS (300 * NS_PER_MS)
+
 /* The subjects that are rolled in one hold of the lock. */
 #define ROLL_BATCH 32
 
@@ -116,10 +119,25 @@ static void take_blame(const struct blame_key *key, uint64_t ns, void *context)
         neighbors_add(&process->neighbors, culprit, ns);
 }
 
+static bool take_use(uint32_t cset, const struct cpu_use *use, void *context)
+{
+    struct traced *traced = context;
+    const struct holders *holders = cset_holders(&traced->csets, cset, 0);
+    if (holders && !holders->count && cset_is_new(&traced->csets, cset, boot_ns()))
+        return false;
+    for (unsigned i = 0; holders && i < holders->count; i++) {
+        struct stats *stats = stats_at(traced->table, holders->slots[i], holders->serials[i]);
+        if (stats)
+            demand_log_add(&stats->demand, use, traced->collected_ns - USE_LAG_NS);
+    }
+    return true;
+}
+
 void traced_collect(struct traced *traced)
 {
     csets_refresh(&traced->csets, false);
-    double fullness = tracer_take_blame(traced->tracer, take_blame, traced);
+    double fullness = fmax(tracer_take_blame(traced->tracer, take_blame, traced),
+                           tracer_take_uses(traced->tracer, take_use, traced));
     tracer_take_polls(traced->tracer, take_poll, traced);
 
     uint64_t now_ns = boot_ns();
@@ -129,6 +147,22 @@ void traced_collect(struct traced *traced)
             fmin(pause_ns, (double)(now_ns - traced->collected_ns) * BLAME_FULLNESS / fullness);
     traced->collected_ns = now_ns;
     traced->collect_due_ns = now_ns + BLAME_INTERVAL_NS + (uint64_t)pause_ns;
+}
+
+int traced_take_demand(struct traced *traced, const struct container *container,
+                       demand_steps *steps)
+{
+    struct stats *stats = stats_of(traced->table, container);
+    if (!stats)
+        return -ENOENT;
+    if (container->running)
+        return demand_log_take(&stats->demand, traced->collected_ns - USE_LAG_NS, steps);
+
+    /* Its last uses may not be ready, and are no part of its next run. */
+    traced_collect(traced);
+    int result = demand_log_take(&stats->demand, traced->collected_ns, steps);
+    stats->demand.done_ns = traced->collected_ns;
+    return result;
 }
 
 void traced_count_shares(struct traced *traced)

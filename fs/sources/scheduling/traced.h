@@ -32,8 +32,12 @@ void traced_fill_rows(struct traced *traced, const struct target *target, struct
 /* Ends a window; with `resuming`, it begins a new worker's first one instead. */
 void traced_roll(struct traced *traced, bool resuming);
 
-/* These three need the lock. Adds the tracer's blame and ended polls to their subjects' stats. */
+/* These four need the lock. Adds the tracer's blame and ended polls to their subjects' stats. */
 void traced_collect(struct traced *traced);
+
+/* Appends a container's demand since the last call: all of it if its run has ended. */
+int traced_take_demand(struct traced *traced, const struct container *container,
+                       demand_steps *steps);
 
 /* Brings what the tenants hold of the tracer's maps up to date, but only so often. */
 void traced_count_shares(struct traced *traced);

@@ -9,6 +9,7 @@
 
 #include "profilefs/probes/cgroup.h"
 #include "profilefs/probes/tracer_types.h"
+#include "profilefs/schema/cpu_use.h"
 
 struct tracer;
 
@@ -45,6 +46,7 @@ struct tracer_usage {
     uint64_t map_bytes;
     uint64_t traced[POOL_COUNT];
     uint64_t drops[DROP_COUNT];
+    uint64_t uses_dropped;
     uint64_t late_events;
 };
 void tracer_read_usage(struct tracer *tracer, struct tracer_usage *usage);
@@ -134,6 +136,15 @@ double tracer_take_blame(struct tracer *tracer, blame_visitor *visit, void *cont
 
 typedef void poll_visitor(const struct poll_event *event, void *context);
 void tracer_take_polls(struct tracer *tracer, poll_visitor *visit, void *context);
+
+/*
+ * Gives the uses of a CPU that have been logged since the last call, and turns in progress as far
+ * as they have come. If `visit` gives false, the rest of that CPU's are left for the next call.
+ * So are those of the last 10 ms, which may yet grow. The result is how full the fullest log was,
+ * from 0 to 1.
+ */
+typedef bool use_visitor(uint32_t cset, const struct cpu_use *use, void *context);
+double tracer_take_uses(struct tracer *tracer, use_visitor *visit, void *context);
 
 /* Readable when a process has ended, or a cgroup set has changed. */
 int tracer_exits_fd(const struct tracer *tracer);

@@ -1,6 +1,7 @@
 /* What the scheduling module offers to other modules. Without BPF, each gives -ENOTSUP. */
 #pragma once
 
+#include "profilefs/analysis/demand.h"
 #include "profilefs/model/module.h"
 
 extern const struct module scheduling_module;
@@ -20,6 +21,10 @@ int scheduling_find_process(struct model *model, pid_t pid, struct process_place
 /* Appends the processes that run in a container now. */
 int scheduling_live_processes(struct model *model, const struct container *container,
                               process_records *processes);
+
+/* Appends a container's demand for CPUs since the last call, up to about a second ago. */
+int scheduling_take_demand(struct model *model, const struct container *container,
+                           demand_steps *steps);
 
 /* Appends up to `most` of those of a container, or with NULL of all: the last window's busiest. */
 int scheduling_busiest(struct model *model, const struct container *container, size_t most,

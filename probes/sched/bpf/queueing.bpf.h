@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shares.bpf.h"
+#include "uses.bpf.h"
 
 #define UNKNOWN_CLOCK (~0ULL)
 #define IDLE_EXIT_NS 1000000ULL /* no idle CPU takes longer to wake */
@@ -323,6 +324,9 @@ static __always_inline void begin_turn(struct traced_cpu *cpu, u32 cset, u32 pro
     const struct turn *last = &cpu->turns[latest % TURNS];
     if (last->cset == cset && (!outside || last->process == process))
         return;
+    if (cpu->turn_logged)
+        log_turn(&cpu->uses, last, now);
+    cpu->turn_logged = !outside && cset != IDLE_CSET;
     cpu->turns[(latest + 1) % TURNS] = (struct turn){now, cset, process};
     FRESH(cpu->latest_turn) = latest + 1;
 }

@@ -53,8 +53,12 @@ static __always_inline void arrive(struct traced_cpu *cpu, u32 slot, struct trac
         return;
     if (USUALLY(enter_state(thread, STATE_RUNNING, now, &past))) {
         bool waited = past.state == STATE_WAITING;
-        if (RARELY(!waited || limited_group(task) || !charge_simple_wait(cpu, thread, own, &past)))
+        if (RARELY(!waited || limited_group(task) ||
+                   !charge_simple_wait(cpu, thread, own, &past))) {
+            if (waited && limited_group(task))
+                log_wait(&cpu->uses, thread, now);
             charge_interval(slot, thread, task, &past, closely);
+        }
         if (USUALLY(waited)) {
             cpu->waiting--;
             count_wait(cpu, thread, own,
@@ -301,10 +305,11 @@ static __always_inline void catch_up_current(void)
     struct traced_thread *thread = slot_in(&threads, slot);
     if (!cpu || !thread)
         return;
+    u32 cset = task->pid ? thread->cset : IDLE_CSET; /* it may have moved while it ran */
     if (slot && MARK_STATE(thread->mark) != STATE_RUNNING)
         catch_up_arrival(cpu, slot, thread, task, bpf_ktime_get_boot_ns(), false);
-    else if (!task->pid && cpu->turns[cpu->latest_turn % TURNS].cset != IDLE_CSET)
-        begin_turn(cpu, IDLE_CSET, 0, false, bpf_ktime_get_boot_ns());
+    else if ((slot || !task->pid) && cpu->turns[cpu->latest_turn % TURNS].cset != cset)
+        begin_turn(cpu, cset, slot ? thread->process : 0, false, bpf_ktime_get_boot_ns());
 }
 
 /* Reads any timer as an hrtimer_sleeper: only a real one points to a thread that is polling. */
