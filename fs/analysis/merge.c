@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "profilefs/analysis/commands.h"
+#include "profilefs/analysis/sizing.h"
+#include "profilefs/analysis/whatif_cpus.h"
 #include "profilefs/schema/responses.h"
 
 #define MERGED_COUNTERS_MAX 4096
@@ -390,6 +392,10 @@ int merge_members(const member_list *members, source_set sources, struct profile
         if (result == 0 && table->merge == MERGE_ROWS && WANTS(sources, table->source))
             result = merge_rows(table, members, merged);
     }
+    if (result == 0 && WANTS(sources, SOURCE_WHATIF_CPUS))
+        result = merge_whatif_cpus(members, merged);
+    if (WANTS(sources, SOURCE_SIZING))
+        merge_sizing(members, merged);
     return result;
 }
 

@@ -23,6 +23,8 @@
     X(allocation_module)                                                                           \
     X(pinning_module)                                                                              \
     X(commands_module)                                                                             \
+    X(demand_module)                                                                               \
+    X(cpu_available_module)                                                                        \
     X(task_time_module)                                                                            \
     X(begin_time_module)                                                                           \
     X(counters_module)                                                                             \
@@ -32,6 +34,7 @@
     X(past_module) /* history's write takes its records along */                                   \
     X(events_module)                                                                               \
     X(history_module)                                                                              \
+    X(sizing_module)                                                                               \
     X(trends_module)                                                                               \
     X(recurrence_module)                                                                           \
     X(diagnosis_module)                                                                            \

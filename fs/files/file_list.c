@@ -64,7 +64,7 @@ static const struct file *const files[] = {
              .help = "one screen, for people")
     DOCUMENT("report.html", 111, IN_CN | IN_JOB, .slow = true, .draw = draw_report,
              .sources = SOURCE_LIST(OVERVIEW_SOURCES, SOURCE_HISTORY, SOURCE_PROCESSES,
-                                    SOURCE_COUNTERS, SOURCE_EVENTS),
+                                    SOURCE_COUNTERS, SOURCE_EVENTS, SOURCE_WHATIF_CPUS),
              .help = "the same, with plots")
     DOCUMENT("profile.json", 112, IN_CTN | IN_MERGED, .slow = true, .render = render_json,
              .help = "all of it, for programs")

@@ -8,7 +8,6 @@
 
 static const char tree[] =
     "profilefs " PROFILEFS_VERSION ": files that are computed as you read them. See profilefs(5).\n"
-    "\n"
     "containers/NAME/  tasks/PID/  nodes/HOST/  a profile each; node is this machine\n"
     "self/             the reader's container   exited/NAME/   a finished run\n"
     "jobs/ID/ cluster/ merged over all nodes    requests/ID/   a traced request\n"

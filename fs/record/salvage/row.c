@@ -17,6 +17,7 @@ static const char *const names[COLLECTION_COUNT] = {
     [COLLECTION_MARKS] = "marks",     [COLLECTION_WINDOWS] = "windows",
     [COLLECTION_MINUTES] = "minutes", [COLLECTION_MOMENTS] = "moments",
     [COLLECTION_EVENTS] = "events",   [COLLECTION_ACCOUNTS] = "accounts",
+    [COLLECTION_SIZING] = "sizing",
 };
 
 const char *collection_name(enum collection collection)

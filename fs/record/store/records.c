@@ -46,6 +46,7 @@ static const struct collection_rules {
     [COLLECTION_MOMENTS] = {7 * DAY + HOUR, 0},
     [COLLECTION_EVENTS] = {7 * DAY, 0},
     [COLLECTION_ACCOUNTS] = {30 * DAY, 4096},
+    [COLLECTION_SIZING] = {14 * DAY, 50000},
 };
 
 static int prepare(sqlite3 *database, const char *sql, enum collection collection,

@@ -19,6 +19,7 @@ enum collection {
     COLLECTION_MOMENTS, /* which of those answer for a time */
     COLLECTION_EVENTS,
     COLLECTION_ACCOUNTS, /* a line for each finished job */
+    COLLECTION_SIZING,
     COLLECTION_COUNT
 };
 
