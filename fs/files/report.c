@@ -1,4 +1,5 @@
 /* report.html: one page that needs no script and fetches nothing. */
+#include "fs/files/advice.h"
 #include "fs/files/call_map.h"
 #include "fs/files/event_marks.h"
 #include "fs/files/formats.h"
@@ -44,7 +45,7 @@ static const char head[] =
     "td,th{padding:3px 24px 3px 0;text-align:left;white-space:nowrap}\n"
     "td:last-child{padding-right:0}th:last-child{padding-right:0}tr+tr td{border-top:1px solid "
     "var(--rule)}\n"
-    ".number{text-align:right}\n"
+    ".number{text-align:right}pre{margin:10px 0 0;font-size:14px}\n"
     "i{display:inline-block;width:11px;height:11px;margin-right:8px;border-radius:2px;"
     "background:var(--state)}\n"
     "svg{display:block;width:100%}text{font-size:12px;fill:var(--dim)}\n"
@@ -279,6 +280,44 @@ static void put_gains(const struct overview *overview, struct buffer *out)
     buffer_puts(out, "</table>\n</section>\n");
 }
 
+static void put_setting(const char *name, double advised, double current, bool bytes,
+                        struct buffer *out)
+{
+    buffer_printf(out, "<tr><td>%s</td>", name);
+    const double values[] = {advised, current};
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        if (isinf(values[i]))
+            put_cell((struct human){"none"}, out);
+        else
+            put_cell(bytes ? human_bytes(values[i]) : human_fixed(values[i], 2), out);
+    }
+    buffer_puts(out, "</tr>\n");
+}
+
+static void put_sizing(const struct profile *profile, struct buffer *out)
+{
+    const double *figures = profile->figures.of;
+    CLEANUP(buffer_free) struct buffer lines = {0};
+    put_advice(profile, &lines);
+    if (lines.length == 0)
+        return;
+    char note[64];
+    snprintf(note, sizeof(note), "going by %s", human_ms(figures[FIGURE_SIZING_OBSERVED_MS]).text);
+    open_section(out, profile->kind == SUBJECT_JOB ? "What to give each member" : "What to give it",
+                 note);
+    buffer_puts(out, "<table>\n<tr><th></th><th class=\"number\">advised</th>"
+                     "<th class=\"number\">now</th></tr>\n");
+    put_setting("CPU request", figures[FIGURE_ADVISED_CPU_REQUEST],
+                figures[FIGURE_CURRENT_CPU_REQUEST], false, out);
+    put_setting("CPU limit", figures[FIGURE_ADVISED_CPU_LIMIT], figures[FIGURE_CURRENT_CPU_LIMIT],
+                false, out);
+    put_setting("memory request", figures[FIGURE_ADVISED_MEMORY_REQUEST],
+                figures[FIGURE_CURRENT_MEMORY_REQUEST], true, out);
+    put_setting("memory limit", figures[FIGURE_ADVISED_MEMORY_LIMIT],
+                figures[FIGURE_CURRENT_MEMORY_LIMIT], true, out);
+    buffer_printf(out, "</table>\n<pre>%s</pre>\n</section>\n", lines.data);
+}
+
 static void put_spread(const struct profile *profile, struct buffer *out)
 {
     if (profile->members.count < 2 || profile->quantiles.count == 0)
@@ -444,6 +483,11 @@ void draw_report(const struct profile *profile, const struct inventory *inventor
     /* A finished run's recent figures are of its last moments alone, and a node has the map. */
     if (!overview.finished && profile->kind != SUBJECT_NODE)
         put_file(profile, "peers", "Whom it serves (in) and calls (out), recently", out);
+    buffer_puts(out, "</div>\n");
+    buffer_puts(out, "<div class=\"row\">\n");
+    put_sizing(profile, out);
+    if (profile->whatif_cpus.count > 0 && profile->whatif_cpus.items[0].throttled_percent > 0)
+        put_file(profile, "whatif_cpus", "Under other CPU limits", out);
     buffer_puts(out, "</div>\n");
     put_history(profile, &overview, out);
     put_events(&profile->events, out);

@@ -1,4 +1,5 @@
 /* `summary`: one screen of 80 columns. */
+#include "fs/files/advice.h"
 #include "fs/files/formats.h"
 #include "fs/files/overview.h"
 
@@ -17,8 +18,9 @@
 static const struct detail {
     size_t findings, rows; /* rows of each list */
     bool queue;            /* which the shares tell too */
-} details[] = {{3, 5, true},  {3, 3, true},  {2, 2, true}, {2, 2, false},
-               {2, 1, false}, {1, 2, false}, {1, 1, false}};
+    bool sizing;
+} details[] = {{3, 5, true, true},  {3, 3, true, true},  {2, 2, true, true},  {2, 2, false, true},
+               {2, 1, false, true}, {1, 2, false, true}, {1, 1, false, true}, {1, 1, false, false}};
 
 static void put_title(const struct profile *profile, const struct overview *overview,
                       struct buffer *out)
@@ -206,6 +208,19 @@ static void put_gains(const struct overview *overview, size_t rows, struct buffe
     }
 }
 
+/* Its lines are not indented, so that they can be pasted. */
+static void put_sizing(const struct profile *profile, struct buffer *out)
+{
+    size_t start = out->length;
+    buffer_printf(out, "\nWhat to give %s, going by %.9s\n",
+                  profile->kind == SUBJECT_JOB ? "each member" : "it",
+                  human_ms(profile->figures.of[FIGURE_SIZING_OBSERVED_MS]).text);
+    size_t title_end = out->length;
+    put_advice(profile, out);
+    if (out->length == title_end)
+        out->length = start;
+}
+
 static void put_spread(const struct profile *profile, struct buffer *out)
 {
     static const char *const spread_metrics[SERIES_COUNT] = {
@@ -296,6 +311,8 @@ static void put_screen(const struct profile *profile, const struct inventory *in
     if (profile->kind != SUBJECT_NODE && !overview->finished)
         put_calls(profile, rows, out);
     put_gains(overview, rows, out);
+    if (detail->sizing)
+        put_sizing(profile, out);
     put_spread(profile, out);
     put_containers(inventory, rows, out);
     if (overview->missing[0]) {
