@@ -57,12 +57,14 @@ class Workload:
         before = self.cgroup.keyed("cpu.stat")
         began = time.monotonic()
         times = self.load(seed, seconds)
+        table = self.table()
+        time.sleep(0.25)  # the kernel counts two more periods
         after = self.cgroup.keyed("cpu.stat")
         periods, throttled = (after[key] - before[key] for key in ("nr_periods", "nr_throttled"))
         rows = self.daemon.table(f"containers/{self.name}/history")
         use = [row["cpu_percent"] / 100 for row in rows[-round(time.monotonic() - began):]]
         return Result(statistics.mean(times), percentile(times, 99),
-                      100 * throttled / max(periods, 1), self.table(), use)
+                      100 * throttled / max(periods, 1), table, use)
 
     def table(self):
         return self.daemon.rows(f"containers/{self.name}/whatif_cpus", "cpus")
@@ -85,23 +87,28 @@ class Workload:
                 self.report.figure(f"{what}: {predicted:.1f} ms for {found.ms:.1f}",
                                    100 * abs(predicted / found.ms - 1), "% off", 20)
 
-    def try_limit(self, cpus):
-        return self.trial(cpus)
+    def try_limits(self, cpus, megabytes=None):
+        self.cgroup.set_memory_limit(megabytes)
+        result = self.trial(cpus)
+        self.cgroup.set_memory_limit(None)
+        return result
+
+    def try_advice(self, cpus, megabytes, unlimited):
+        """Gives the results with it and without."""
+        return self.try_limits(cpus, megabytes), unlimited
 
     def judge_advice(self, advice, use, unlimited):
         limit, megabytes = advice["cpu_limit"], advice["memory_limit_bytes"] >> 20
-        self.cgroup.set_memory_limit(megabytes)
         before = self.daemon.keyed(f"containers/{self.name}/memory_stat")
-        advised = self.try_limit(limit)
+        advised, unlimited = self.try_advice(limit, megabytes, unlimited)
         after = self.daemon.keyed(f"containers/{self.name}/memory_stat")
-        self.cgroup.set_memory_limit(None)
         self.report.ratio(f"{self.name}, {self.judged} at the advised {limit} CPUs", advised.p99,
                           "unlimited", unlimited.p99, "ms", at_most=1.1)
         self.report.check(f"{self.name}, no OOM kill in the advised {megabytes} MB",
                           after["oom_kills"] == before["oom_kills"])
         self.report.figure(f"{self.name}, read again for lack of memory",
                            (after["refault_bytes"] - before["refault_bytes"]) / 2**20, "MB", 1)
-        half = self.try_limit(limit / 2)
+        half = self.trial(limit / 2)
         self.report.ratio(f"{self.name}, advised {self.judged}, to half the limit's", advised.p99,
                           "half", half.p99, "ms", at_most=1 / 1.2)
         usual = min(len(CPUS), round(1.15 * percentile(use, 95), 2))
@@ -159,8 +166,9 @@ class Build(Workload):
                    "the run to end")
         return [took * 1000]
 
-    def try_limit(self, cpus):
-        return sorted(self.trial(cpus) for _ in range(3))[1]
+    def try_advice(self, cpus, megabytes, unlimited):
+        rounds = [(self.try_limits(cpus, megabytes), self.trial(UNLIMITED)) for _ in range(5)]
+        return [sorted(column)[len(rounds) // 2] for column in zip(*rounds)]
 
     def measure(self):
         use = self.trial(UNLIMITED).use

@@ -31,7 +31,7 @@ def test_a_throttled_run_is_replayed_as_soon_as_it_has_ended(cgroups, daemon):
     took_ms = daemon.rows("exited/run/whatif", "without")["none"]["predicted_ms"]
     rows = whatif_cpus(daemon, "exited/run")
     assert rows[0.05]["predicted_ms"] == pytest.approx(20 * cpu_ms, rel=0.25)
-    assert rows[0.05]["throttled_percent"] > 90
+    assert rows[0.05]["throttled_percent"] > 85
     assert 0.9 * cpu_ms < rows[1]["predicted_ms"] <= took_ms - cgroup.throttled_us() / 2000
     assert rows[1]["throttled_percent"] == 0
     assert rows[1]["speedup"] == pytest.approx(took_ms / rows[1]["predicted_ms"], abs=0.01)

@@ -109,7 +109,7 @@ TEST(a_run_is_replayed_alike_whatever_limit_it_was_recorded_under)
         CLEANUP(list_free) cpu_choice_rows rows = predict_run(repeated(400, periods[i]), 0, 4, 1);
         assert_near(row_for(&rows, 0.5)->predicted_ms, 80000, 100);
         assert_near(row_for(&rows, 2)->predicted_ms, 20000, 100);
-        assert_near(row_for(&rows, 2)->throttled_percent, 100, 1);
+        assert_near(row_for(&rows, 2)->throttled_percent, 99, 1);
         assert_near(row_for(&rows, 4)->predicted_ms, 10000, 1);
         assert_near(row_for(&rows, 4)->throttled_percent, 0, 0);
         assert_near(row_for(&rows, 4)->speedup, i ? 4 : 1, 0.01);

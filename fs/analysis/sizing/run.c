@@ -117,16 +117,16 @@ int run_replay_predict(const struct run_replay *run, double elapsed_ms, double w
            scale * (saved_ms(run, count) - saved_ms(run, count - 1)) > NOTABLE_SAVING * base_ms)
         count++;
     for (size_t i = 0; i < count; i++) {
-        const struct quota *quota =
-            i < run->limited.count ? &run->limited.items[i] : &run->unlimited;
-        double ms = base_ms + scale * (quota->held_ms - run->held_ms - saved_ms(run, i));
+        struct quota quota = i < run->limited.count ? run->limited.items[i] : run->unlimited;
+        quota_idle(&quota, 2 * PERIOD_MS); /* its last period counts, and so does one more */
+        double ms = base_ms + scale * (quota.held_ms - run->held_ms - saved_ms(run, i));
         ms = fmax(ms, scale * run->work_ms / cpu_limits[i] - PERIOD_MS);
         struct cpu_choice_row row = {
             .cpus = cpu_limits[i],
-            .throttled_percent = quota_throttled_percent(quota),
+            .throttled_percent = quota_throttled_percent(&quota),
             .predicted_ms = covered && ms > 0 ? ms : UNMEASURED,
             .speedup = ms > 0 ? base_ms / ms : UNMEASURED,
-            .periods_per_s = 1e3 * quota->periods / (run->span_ms - run->held_ms + quota->held_ms),
+            .periods_per_s = 1e3 * quota.periods / (run->span_ms - run->held_ms + quota.held_ms),
             .requests_per_s = UNMEASURED,
         };
         if (LIST_APPEND(rows, row) < 0)
