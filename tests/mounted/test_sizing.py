@@ -62,7 +62,8 @@ def test_a_job_over_two_nodes_takes_as_long_as_its_slower_member(bed):
         wait_until(lambda: [row["state"] for row in node.table("jobs/7/members")] == ["exited"] * 2)
         assert whatif_cpus(node, "jobs/7")[0.05]["predicted_ms"] == pytest.approx(5000, rel=0.3)
         sizing = node.keyed("jobs/7/sizing")
-        assert (sizing["current_cpu_limit"], sizing["current_memory_limit_bytes"]) == (0.1, 300 * MB)
+        assert sizing["current_cpu_limit"] == 0.1
+        assert sizing["current_memory_limit_bytes"] == 300 * MB
 
 
 def test_advice_draws_on_earlier_runs_and_can_be_pasted(bed, podman):
