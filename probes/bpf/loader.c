@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <parts.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define KEPT_FORMAT "bpf.%s.%s" /* the object, and its map or program */
@@ -23,6 +24,11 @@ int loader_kept_fd(const char *object, const char *name)
     return keep_get(kept_name(object, name).text);
 }
 
+int loader_keep_fd(const char *object, const char *name, int fd)
+{
+    return keep_put(kept_name(object, name).text, fd);
+}
+
 static int duplicate(int fd)
 {
     if (fd < 0)
@@ -31,28 +37,31 @@ static int duplicate(int fd)
     return copy < 0 ? -errno : copy;
 }
 
-/* The verifier's log runs to pages; its last lines say what was wrong. */
-PRINTF_LIKE(2, 0)
-static int log_warning(enum libbpf_print_level level, const char *format, va_list arguments)
+static int explain_as(struct error *error, int code, const char *step, const char *reason)
 {
-    CLEANUP(free_pointer) char *text = NULL;
-    int length = level == LIBBPF_WARN ? vasprintf(&text, format, arguments) : -1;
-    if (length < 0)
-        text = NULL;
-    else if (strstr(text, "PROG LOAD LOG"))
-        log_line("BPF: %s", text + (length > 400 ? length - 400 : 0));
-    return 0;
+    if (!WITH_BPF)
+        return error_set(error, code, "left out of this build");
+    if (code == -EPERM && geteuid() == 0 && kernel_has_type("bpf_map_memory")) /* before 5.11 */
+        reason = "this kernel holds them to RLIMIT_MEMLOCK";
+    else if (code == -EPERM)
+        return error_set(error, code, "not permitted (it needs CAP_BPF and CAP_PERFMON)");
+    if (access("/sys/kernel/btf/vmlinux", F_OK) < 0)
+        return error_set(error, code, "the kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
+    return error_set(error, code, "cannot %s: %s", step, reason);
 }
 
 static int explain(struct error *error, int code, const char *step)
 {
-    if (!WITH_BPF)
-        return error_set(error, code, "left out of this build");
-    if (code == -EPERM)
-        return error_set(error, code, "not permitted (it needs CAP_BPF and CAP_PERFMON)");
-    if (access("/sys/kernel/btf/vmlinux", F_OK) < 0)
-        return error_set(error, code, "the kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
-    return error_set(error, code, "cannot %s: %s", step, strerror(-code));
+    return explain_as(error, code, step, strerror(-code));
+}
+
+void loader_fit_maps(struct bpf_object *object)
+{
+    bool is_old = kernel_is_old();
+    for (struct bpf_map *map = NULL; is_old && (map = bpf_object__next_map(object, map));) {
+        if (bpf_map__type(map) == BPF_MAP_TYPE_HASH)
+            bpf_map__set_map_flags(map, 0);
+    }
 }
 
 static int add_part(struct loaded_object *loaded, const char *object, const char *name, bool is_map)
@@ -132,9 +141,11 @@ static int install(struct loaded_object *loaded, const struct object_spec *spec,
     char step[128];
     loader_discard(spec->name);
     snprintf(step, sizeof(step), "load the programs (they need %s)", spec->needs);
+    loader_fit_maps(object);
     int result = load(loaded, object);
     if (result < 0)
-        return explain(error, result, step);
+        return explain_as(error, result, step,
+                          kernel_refusal(object, result, spec->optional_events).text);
     if (spec->configure && (result = spec->configure(loaded, spec->context)) < 0)
         return explain(error, result, "fill the maps");
 
@@ -144,20 +155,29 @@ static int install(struct loaded_object *loaded, const struct object_spec *spec,
             part->fd =
                 attach(bpf_object__find_program_by_name(object, part->name), spec->optional_events);
         if (part->fd < 0)
-            return explain(error, part->fd, step);
+            return explain_as(error, part->fd, step,
+                              kernel_refusal(object, part->fd, spec->optional_events).text);
     }
     LIST_EACH(part, &loaded->parts) {
-        if ((result = keep_put(kept_name(spec->name, part->name).text, part->fd)) < 0)
+        if ((result = loader_keep_fd(spec->name, part->name, part->fd)) < 0)
             return explain(error, result, "keep the maps");
     }
     inherit(loaded, spec->name); /* with no supervisor nothing was kept, and its own stay open */
     return 0;
 }
 
+/* The bytes are part of the program's file, and are not needed again. */
+static void unmap_bytes(const struct object_spec *spec)
+{
+    size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)spec->bytes % page;
+    if (spec->size > skipped)
+        madvise((char *)spec->bytes + skipped, (spec->size - skipped) / page * page, MADV_DONTNEED);
+}
+
 int loader_open(struct loaded_object *loaded, const struct object_spec *spec, struct error *error)
 {
     *loaded = (struct loaded_object){0};
-    libbpf_set_print(log_warning);
+    libbpf_set_print(kernel_note_verdict);
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = spec->name);
     struct bpf_object *object = bpf_object__open_mem(spec->bytes, spec->size, &options);
     int result = object ? list_parts(loaded, spec, object) : -errno;
@@ -166,6 +186,7 @@ int loader_open(struct loaded_object *loaded, const struct object_spec *spec, st
     else if (!inherit(loaded, spec->name))
         result = install(loaded, spec, object, error);
     bpf_object__close(object);
+    unmap_bytes(spec);
     if (result < 0) {
         loader_close(loaded);
         loader_discard(spec->name);

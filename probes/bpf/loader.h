@@ -6,6 +6,7 @@
 
 #include <bpf/libbpf.h>
 
+#include "probes/bpf/kernel.h"
 #include "profilefs/base/keep.h"
 #include "profilefs/base/support.h"
 
@@ -20,9 +21,13 @@ struct loaded_object {
     LIST_OF(struct object_part) parts; /* its maps and programs */
 };
 
+/* The bytes of NAME.bpf.c, or of NAME_old.bpf.c on an old kernel. */
+#define VARIANT_BYTES(name, size)                                                                  \
+    (kernel_is_old() ? name##_old_bpf__elf_bytes(size) : name##_bpf__elf_bytes(size))
+
 struct object_spec {
-    const char *name; /* without a dot */
-    const void *bytes;
+    const char *name;  /* without a dot */
+    const void *bytes; /* constants of the program */
     size_t size;
     const char *needs, *events; /* for errors: the kernel that it needs, and what it attaches to */
 
@@ -39,6 +44,9 @@ struct object_spec {
     int (*configure)(const struct loaded_object *loaded, void *context);
     void *context;
 };
+
+/* On an old kernel, has all of an object's hash maps allocated before any program runs. */
+void loader_fit_maps(struct bpf_object *object);
 
 /*
  * Inherits the object if an earlier worker kept all of it, else loads and attaches it. On failure
@@ -59,6 +67,9 @@ int loader_fd(const struct loaded_object *loaded, const char *name);
 
 /* The same for any object that is kept. */
 int loader_kept_fd(const char *object, const char *name);
+
+/* Keeps a map that was made later, for as long as the object is kept. */
+int loader_keep_fd(const char *object, const char *name, int fd);
 
 /* The kernel memory that the maps of all objects take. */
 uint64_t loader_map_bytes(void);

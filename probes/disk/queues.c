@@ -3,6 +3,7 @@
 
 #include <bpf/bpf.h>
 #include <queues.skel.h>
+#include <queues_old.skel.h>
 
 #include "probes/disk/maps.h"
 #include "probes/disk/queues_layout.h"
@@ -18,9 +19,9 @@ struct queue_tracer {
 struct queue_tracer *queue_tracer_open(struct error *error)
 {
     struct object_spec spec = {.name = OBJECT_NAME,
-                               .needs = "Linux 5.17 with I/O cgroups",
+                               .needs = "Linux 5.14 with I/O cgroups",
                                .events = "the block layer's trace events"};
-    spec.bytes = queues_bpf__elf_bytes(&spec.size);
+    spec.bytes = VARIANT_BYTES(queues, &spec.size);
     return object_new(sizeof(struct queue_tracer), &spec, error);
 }
 

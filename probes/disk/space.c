@@ -42,7 +42,7 @@ static int fill_calls(const struct loaded_object *object, void *context)
 struct space_tracer *space_tracer_open(struct error *error)
 {
     struct object_spec spec = {.name = OBJECT_NAME,
-                               .needs = "Linux 5.17",
+                               .needs = "Linux 5.14",
                                .events = "the trace events of writeback",
                                .configure = fill_calls};
     spec.bytes = space_bpf__elf_bytes(&spec.size);

@@ -106,6 +106,12 @@ struct folio {
     unsigned char _folio_order; /* before Linux 6.6 */
 };
 
+/* Before Linux 6.1, the order is in the second page of a large one. */
+struct page {
+    unsigned long memcg_data;
+    unsigned char compound_order;
+};
+
 #pragma clang attribute pop
 
 /* What one CPU has yet to pass on. */
@@ -267,16 +273,33 @@ static __always_inline void pass_on(struct batch *batch)
 
 #define HAS_FLAG(flags, flag) ((flags) >> bpf_core_enum_value(enum pageflags, flag) & 1)
 
+/* Before Linux 5.16 there are no folios, and the events give a page. */
+static __always_inline __u64 payer_of(struct folio *folio)
+{
+    return bpf_core_field_exists(folio->memcg_data)
+               ? BPF_CORE_READ(folio, memcg_data)
+               : BPF_CORE_READ((struct page *)folio, memcg_data);
+}
+
+static __always_inline unsigned long order_of_large(struct folio *folio)
+{
+    if (bpf_core_field_exists(folio->_folio_order))
+        return BPF_CORE_READ(folio, _folio_order);
+    if (bpf_core_field_exists(folio->_flags_1))
+        return BPF_CORE_READ(folio, _flags_1);
+    struct page *second = (void *)folio + bpf_core_type_size(struct page);
+    return BPF_CORE_READ(second, compound_order);
+}
+
 static __always_inline int count_cache(struct folio *folio, bool added)
 {
     struct batch *batch = bpf_map_lookup_elem(&batches, &(__u32){0});
-    __u64 payer = BPF_CORE_READ(folio, memcg_data) & ~MEMCG_DATA_FLAGS;
+    __u64 payer = payer_of(folio) & ~MEMCG_DATA_FLAGS;
     unsigned long flags = word_at(folio, 0), order = 0;
     if (!batch || !payer || HAS_FLAG(flags, PG_swapbacked)) /* shared memory is in use */
         return 0;
     if (HAS_FLAG(flags, PG_head))
-        order = bpf_core_field_exists(folio->_folio_order) ? BPF_CORE_READ(folio, _folio_order)
-                                                           : BPF_CORE_READ(folio, _flags_1);
+        order = order_of_large(folio);
 
     if (payer != batch->payer && (batch->added || batch->dropped))
         pass_on(batch);

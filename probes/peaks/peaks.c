@@ -22,7 +22,7 @@ struct peaks {
 int peaks_open(struct peaks **peaks, struct error *error)
 {
     struct object_spec spec = {.name = OBJECT_NAME,
-                               .needs = "Linux 6.1 with memory cgroups",
+                               .needs = "Linux 5.14 with memory cgroups",
                                .events = "the memory tracepoints"};
     spec.bytes = peaks_bpf__elf_bytes(&spec.size);
     struct peaks *opened = malloc(sizeof(*opened));

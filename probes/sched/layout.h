@@ -1,6 +1,6 @@
 /*
- * The memory that the BPF programs share with the daemon. Threads, processes and cgroup sets lie
- * in arrays that the daemon maps. Slot 0 of each is a scratch record that stands for "none".
+ * The memory that the BPF programs share with the daemon. Threads, processes and cgroup sets each
+ * have a pool of slots. Slot 0 of each is a scratch record that stands for "none".
  */
 #pragma once
 
@@ -212,20 +212,89 @@ struct turn {
     u32 cset, process;
 };
 
+/*
+ * A CPU's log of the use that containers made of it, which the daemon reads at least once a second.
+ * A cgroup set's turns that end within USE_TICKS of a record's start are added to that record.
+ */
+#define USE_RECORDS 4096
+#define USE_HINTS 128
+#define USE_TICKS 8192
+#define USE_HELD 0x80000000U /* added to `cset`: a thread waited, in a group that has a quota */
+struct use_record {
+    u32 start, end, ran; /* in ticks */
+    u32 cset;
+};
+
+struct use_log {
+    u64 count;
+    u16 latest[USE_HINTS]; /* the record that was last begun for such a `cset` */
+    struct use_record records[USE_RECORDS];
+};
+
 struct traced_cpu {
     s64 waiting; /* waits begun here less waits ended here */
     u64 waited_ns;
     u64 latest_turn;
     u64 compared_at;  /* the run queue's clock when it was last compared with the boot clock */
     u64 clock_lag_ns; /* how far behind it was */
-    u64 padding[3];
+    u64 turn_logged;  /* the latest turn may be a container's */
+    u64 woken_clock;  /* and what it read at the latest wake-up */
+    u32 tid, slot;    /* of the thread that last got it */
     struct turn turns[TURNS];
     u64 waits[HISTOGRAM_BUCKETS];
+    struct use_log uses;
 };
 
+/*
+ * The low slots of a pool lie in chunks: arrays that the daemon adds ahead of need, and maps. If it
+ * falls behind or is dead, records spill into a hash map, which takes slots from the top down. The
+ * programs can allocate those themselves, a group at a time, but the daemon has to ask for copies.
+ */
+#define THREAD_CHUNK 1024 /* each a power of two */
+#define PROCESS_CHUNK 512
+#define CSET_CHUNK 256
+#define SPILL_BYTES 4000                    /* with its header, an entry fills a page */
+typedef u8 spilled_group[SPILL_BYTES + 16]; /* the rest lets the verifier bound a store */
+
+struct pool_extent {
+    u64 used;     /* the highest slot in a chunk that was ever taken */
+    u64 supplied; /* the slots in chunks */
+    u64 claims;   /* those, and any chunk on its way; and in the same word, the spilled ones */
+};
+#define CLAIMED(claims) ((u32)(claims))
+#define SPILLED(claims) ((u32)((claims) >> 32))
+#define ONE_SPILLED (1ULL << 32)
+
+/* The slots between the two ends. A spill that came too late for the last one is counted too. */
+static inline u32 unclaimed(u64 claims, u32 slots)
+{
+    u32 both = CLAIMED(claims) + SPILLED(claims);
+    return both < slots ? slots - both : 0;
+}
+
+static inline _Bool wants_chunk(const struct pool_extent *extent, u32 slots, u32 chunk_slots)
+{
+    u64 claims = *(const volatile u64 *)&extent->claims, supplied = extent->supplied;
+    return *(const volatile u64 *)&extent->used + chunk_slots / 2 >= supplied &&
+           (CLAIMED(claims) != supplied || unclaimed(claims, slots) >= chunk_slots);
+}
+
+/* The arguments of the program that writes up to two words to a group that has spilled. */
+enum {
+    STORE_POOL,
+    STORE_GROUP,
+    STORE_OFFSET,
+    STORE_SIZE,
+    STORE_WORDS
+};
+
+/* What each account holds of a table that is crowded is a u32 in a group of the `holdings` map. */
+#define GROUP_HOLDINGS (SPILL_BYTES / sizeof(u32))
+#define HOLDING_GROUPS ((ACCOUNTS - 1) / GROUP_HOLDINGS + 1) /* for each table */
+#define HOLDING_KEY(table, account) ((u32)((table)*HOLDING_GROUPS + (account) / GROUP_HOLDINGS))
+
 struct accounts {
-    u32 held[DROP_COUNT][ACCOUNTS]; /* of a table that is crowded */
-    u32 strayed_at[ACCOUNTS];       /* when one last found no room for a cgroup set */
+    u32 strayed_at[ACCOUNTS]; /* when one last found no room for a cgroup set */
 };
 
 struct control {
@@ -234,14 +303,16 @@ struct control {
     u8 short_buckets[SHORT_WAITS]; /* the bucket of a wait of so many SHORT_WAIT_NS */
     int hierarchy_ids[TRACED_HIERARCHIES];
     u32 hierarchies;
-    u32 adopted; /* the threads that are older than the programs are traced too */
+    u32 adopted;   /* the threads that are older than the programs are traced too */
+    u64 supplying; /* it adds chunks while it has threads adopted, so that may pause for them */
     u64 window_start_ns;
     u64 started_ns;
 
-    u64 used[POOL_COUNT]; /* the highest slot ever taken */
+    struct pool_extent pools[POOL_COUNT];
     u32 taken[POOL_COUNT];
-    u32 crowded[DROP_COUNT]; /* its row of `accounts` is not all zeroes */
+    u32 crowded[DROP_COUNT]; /* it has `holdings` */
     u32 lost_at[LOSS_COUNT];
+    u64 registers_offset; /* from the start of any task's kernel stack */
     u64 serial;
     u64 drops[DROP_COUNT];
     u64 late_events;

@@ -1,4 +1,5 @@
 /* Counts what each account holds, for the programs, and reads what they have had to leave out. */
+#include <bpf/bpf.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -21,7 +22,7 @@ static const struct traced_thread *first_thread(struct tracer *tracer, uint32_t 
 static void count_pool(struct tracer *tracer, enum pool pool, u32 held[ACCOUNTS])
 {
     enum pool holders = pool == POOL_PROCESSES ? POOL_PROCESSES : POOL_CSETS;
-    for (uint32_t slot = 1; slot <= tracer->arrays[holders].last; slot++) {
+    for (uint32_t slot = 0; (slot = next_slot(tracer, holders, slot));) {
         if (pool == POOL_PROCESSES) {
             const struct traced_thread *thread = first_thread(tracer, slot);
             if (thread)
@@ -38,7 +39,9 @@ void shares_forget(struct tracer *tracer, enum drop table)
 {
     if (!PEEK(tracer->control->crowded[table]))
         return;
-    memset(tracer->accounts->held[table], 0, sizeof(tracer->accounts->held[table]));
+    for (u32 account = 0; account < ACCOUNTS; account += GROUP_HOLDINGS)
+        bpf_map_delete_elem(loader_fd(&tracer->object, "holdings"),
+                            &(u32){HOLDING_KEY(table, account)});
     __atomic_store_n(&tracer->control->crowded[table], 0, __ATOMIC_RELEASE);
 }
 
@@ -52,12 +55,14 @@ bool tracer_count_shares(struct tracer *tracer)
         }
         any = true;
         tracer->control->crowded[pool] = 1;
-        CLEANUP(free_pointer) u32 *held = calloc(ACCOUNTS, sizeof(*held));
+        CLEANUP(free_pointer) u32 *held = calloc(HOLDING_GROUPS, sizeof(spilled_group));
         if (!held)
             continue;
         slots_update(tracer);
         count_pool(tracer, pool, held);
-        memcpy(tracer->accounts->held[pool], held, ACCOUNTS * sizeof(*held));
+        for (u32 account = 0; account < ACCOUNTS; account += GROUP_HOLDINGS)
+            bpf_map_update_elem(loader_fd(&tracer->object, "holdings"),
+                                &(u32){HOLDING_KEY(pool, account)}, held + account, BPF_ANY);
     }
     return any;
 }

@@ -1,68 +1,13 @@
 /* The threads, processes and cgroup sets in the programs' arrays, and an index of them. */
 #include <bpf/bpf.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "probes/sched/state.h"
 #include "profilefs/probes/tracer.h"
 
 #define ID_BUCKETS 8192
-#define MAPPING_STEP (256 * 1024UL)
 
 _Static_assert(THREAD_SLOTS <= UINT16_MAX, "slots are indexed as 16 bits");
-
-static const struct {
-    const char *map;
-    size_t record_size;
-    uint32_t slots;
-} pools[POOL_COUNT] = {
-    [POOL_THREADS] = {"threads", sizeof(struct traced_thread), THREAD_SLOTS},
-    [POOL_PROCESSES] = {"processes", sizeof(struct traced_process), PROCESS_SLOTS},
-    [POOL_CSETS] = {"csets", sizeof(struct traced_cset), CSET_SLOTS},
-};
-
-uint32_t pool_slots(enum pool pool)
-{
-    return pools[pool].slots;
-}
-
-static size_t round_up(size_t size, size_t step)
-{
-    return (size + step - 1) / step * step;
-}
-
-static size_t array_bytes(enum pool pool)
-{
-    return round_up(pools[pool].record_size * pools[pool].slots, (size_t)getpagesize());
-}
-
-static int extend(struct tracer *tracer, enum pool pool)
-{
-    struct slot_array *array = &tracer->arrays[pool];
-    uint64_t used = PEEK(tracer->control->used[pool]);
-    uint32_t last = used < pools[pool].slots ? (uint32_t)used : pools[pool].slots - 1;
-    size_t needed = round_up((last + 1) * pools[pool].record_size, MAPPING_STEP);
-    if (needed > array_bytes(pool))
-        needed = array_bytes(pool);
-    if (needed > array->mapped) {
-        if (mmap(array->base + array->mapped, needed - array->mapped, PROT_READ | PROT_WRITE,
-                 MAP_SHARED | MAP_FIXED, loader_fd(&tracer->object, pools[pool].map),
-                 (off_t)array->mapped) == MAP_FAILED)
-            return -errno;
-        array->mapped = needed;
-    }
-    array->last = last;
-    return 0;
-}
-
-void *slot_record(struct tracer *tracer, enum pool pool, uint32_t slot)
-{
-    const struct slot_array *array = &tracer->arrays[pool];
-    if (slot > array->last)
-        extend(tracer, pool);
-    return array->base + (slot <= array->last ? slot : 0) * pools[pool].record_size;
-}
 
 static void regroup(struct grouping *grouping, uint32_t slot, uint32_t group)
 {
@@ -110,46 +55,37 @@ static void reindex(struct tracer *tracer, enum pool pool, uint32_t slot)
     regroup(&tracer->members[POOL_CSETS], slot, id ? PEEK(thread->cset) : 0);
 }
 
+/* The next slot that may be in use and has its bit in another word of `changed`, or 0. */
+static uint32_t next_word(const struct tracer *tracer, enum pool pool, uint32_t slot)
+{
+    return next_slot(tracer, pool, slot | 63);
+}
+
 void slots_update(struct tracer *tracer)
 {
     for (enum pool pool = 0; pool < POOL_COUNT; pool++)
-        extend(tracer, pool);
+        pool_extend(tracer, pool);
     for (enum pool pool = POOL_THREADS; pool <= POOL_PROCESSES; pool++) {
-        u64 *changed = tracer->control->changed[pool];
-        for (uint32_t word = 0; word <= tracer->arrays[pool].last / 64; word++) {
-            u64 bits =
-                PEEK(changed[word]) ? __atomic_exchange_n(&changed[word], 0, __ATOMIC_ACQ_REL) : 0;
+        for (uint32_t slot = 1; slot; slot = next_word(tracer, pool, slot)) {
+            u64 *word = &tracer->control->changed[pool][slot / 64];
+            u64 bits = PEEK(*word) ? __atomic_exchange_n(word, 0, __ATOMIC_ACQ_REL) : 0;
             for (; bits; bits &= bits - 1)
-                reindex(tracer, pool, word * 64 + (uint32_t)__builtin_ctzll(bits));
+                reindex(tracer, pool, slot / 64 * 64 + (uint32_t)__builtin_ctzll(bits));
         }
     }
 }
 
 int slots_open(struct tracer *tracer)
 {
-    for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
-        void *base = mmap(NULL, array_bytes(pool), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (base == MAP_FAILED)
-            return -errno;
-        tracer->arrays[pool].base = base;
-        int result = extend(tracer, pool);
-        if (result < 0)
-            return result;
+    int result = pools_open(tracer);
 
-        /* An earlier worker has cleared these bits, but this one's index is empty. */
-        for (uint32_t slot = 1; slot <= tracer->arrays[pool].last; slot++)
+    /* An earlier worker has cleared these bits, but this one's index is empty. */
+    for (enum pool pool = 0; result == 0 && pool < POOL_COUNT; pool++) {
+        for (uint32_t slot = 0; (slot = next_slot(tracer, pool, slot));)
             __atomic_fetch_or(&tracer->control->changed[pool][slot / 64], 1ULL << slot % 64,
                               __ATOMIC_RELAXED);
     }
-    return 0;
-}
-
-void slots_close(struct tracer *tracer)
-{
-    for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
-        if (tracer->arrays[pool].base)
-            munmap(tracer->arrays[pool].base, array_bytes(pool));
-    }
+    return result;
 }
 
 uint32_t tracer_find(struct tracer *tracer, enum pool pool, pid_t id)
@@ -166,7 +102,7 @@ uint32_t tracer_next(struct tracer *tracer, enum pool pool, uint32_t after)
 {
     if (after == 0)
         slots_update(tracer);
-    return after < tracer->arrays[pool].last ? after + 1 : 0;
+    return next_slot(tracer, pool, after);
 }
 
 int tracer_process(struct tracer *tracer, uint32_t slot, struct process_info *info)
@@ -184,7 +120,10 @@ uint64_t tracer_tag_thread(struct tracer *tracer, uint32_t slot, uint64_t tag)
 {
     struct traced_thread *thread = slot_record(tracer, POOL_THREADS, slot);
     thread->tagged = true;
-    return __atomic_exchange_n(&thread->tag, tag, __ATOMIC_SEQ_CST);
+    uint64_t before = __atomic_exchange_n(&thread->tag, tag, __ATOMIC_SEQ_CST);
+    slot_publish(tracer, POOL_THREADS, slot, thread, &thread->tagged, sizeof(thread->tagged));
+    slot_publish(tracer, POOL_THREADS, slot, thread, &thread->tag, sizeof(thread->tag));
+    return before;
 }
 
 int tracer_cset(struct tracer *tracer, uint32_t slot, struct cset_info *info)
@@ -201,19 +140,19 @@ int tracer_cset(struct tracer *tracer, uint32_t slot, struct cset_info *info)
 
 uint32_t tracer_changed_cset(struct tracer *tracer)
 {
-    u64 *changed = tracer->control->changed[POOL_CSETS];
-    if (tracer->change_word == 0)
-        extend(tracer, POOL_CSETS);
-    for (; tracer->change_word <= tracer->arrays[POOL_CSETS].last / 64; tracer->change_word++) {
-        u64 bits;
-        while ((bits = PEEK(changed[tracer->change_word]))) {
-            __atomic_fetch_and(&changed[tracer->change_word], ~(bits & -bits), __ATOMIC_ACQ_REL);
-            uint32_t slot = tracer->change_word * 64 + (uint32_t)__builtin_ctzll(bits);
+    if (!tracer->change_slot) {
+        pool_extend(tracer, POOL_CSETS);
+        tracer->change_slot = 1;
+    }
+    for (uint32_t *at = &tracer->change_slot; *at; *at = next_word(tracer, POOL_CSETS, *at)) {
+        u64 *word = &tracer->control->changed[POOL_CSETS][*at / 64], bits;
+        while ((bits = PEEK(*word))) {
+            __atomic_fetch_and(word, ~(bits & -bits), __ATOMIC_ACQ_REL);
+            uint32_t slot = *at / 64 * 64 + (uint32_t)__builtin_ctzll(bits);
             if (slot)
                 return slot;
         }
     }
-    tracer->change_word = 0;
     return 0;
 }
 
@@ -224,18 +163,21 @@ void tracer_label_cset(struct tracer *tracer, uint32_t slot, const uint16_t *con
     memcpy(cset->containers, containers, depth * sizeof(*containers));
     __atomic_store_n(&cset->depth, (u8)depth, __ATOMIC_RELEASE);
     __atomic_store_n(&cset->outside, outside, __ATOMIC_RELEASE);
+    slot_publish(tracer, POOL_CSETS, slot, cset, cset->containers,
+                 offsetof(struct traced_cset, account) - offsetof(struct traced_cset, containers));
 }
 
 void tracer_set_account(struct tracer *tracer, uint32_t slot, uint16_t account)
 {
     struct traced_cset *cset = slot_record(tracer, POOL_CSETS, slot);
     __atomic_store_n(&cset->account, account, __ATOMIC_RELEASE);
+    slot_publish(tracer, POOL_CSETS, slot, cset, &cset->account, sizeof(cset->account));
 }
 
 void tracer_close_cset(struct tracer *tracer, uint32_t slot)
 {
     const struct traced_cset *cset = slot_record(tracer, POOL_CSETS, slot);
-    int slots = loader_fd(&tracer->object, "cset_slots");
+    int slots = loader_fd(&tracer->object, "thread_slots");
     uint32_t listed;
     if (bpf_map_lookup_elem(slots, &cset->key, &listed) == 0 && listed == slot)
         bpf_map_delete_elem(slots, &cset->key);
@@ -248,8 +190,8 @@ void tracer_free_cset(struct tracer *tracer, uint32_t slot)
     if (!slot || !__atomic_exchange_n(&cset->counters.serial, 0, __ATOMIC_SEQ_CST))
         return;
     memset(cset, 0, sizeof(*cset));
-    bpf_map_update_elem(loader_fd(&tracer->object, "free_csets"), NULL, &slot, BPF_ANY);
-    __atomic_fetch_sub(&tracer->control->taken[POOL_CSETS], 1, __ATOMIC_RELAXED);
+    slot_publish(tracer, POOL_CSETS, slot, cset, cset, sizeof(*cset));
+    slot_return(tracer, POOL_CSETS, slot);
 }
 
 int tracer_cset_processes(struct tracer *tracer, uint32_t slot, pid_list *process_slots)

@@ -36,9 +36,11 @@ static void check_freezer(struct tracer *tracer, uint32_t slot, uint32_t *thawed
 }
 
 /* Gives the mark that the times reach up to, or 0 if the thread has gone. */
-static u64 read_thread(const struct traced_thread *thread, u64 state_ns[STATE_COUNT], u64 *born_ns)
+static u64 read_thread(struct tracer *tracer, uint32_t slot, u64 state_ns[STATE_COUNT],
+                       u64 *born_ns)
 {
     for (unsigned attempt = 0;; attempt++) {
+        const struct traced_thread *thread = slot_record(tracer, POOL_THREADS, slot);
         *born_ns = PEEK(thread->born_ns);
         u64 reached = *born_ns;
         for (size_t state = 0; state < STATE_COUNT; state++)
@@ -94,7 +96,7 @@ static uint64_t add_thread(struct tracer *tracer, uint32_t slot, enum pool pool,
         run_for_thread(tracer->settle, slot);
 
     u64 state_ns[STATE_COUNT], born_ns;
-    mark = read_thread(thread, state_ns, &born_ns);
+    mark = read_thread(tracer, slot, state_ns, &born_ns);
     if (!mark || !is_member(thread, pool, group))
         return 0;
 
@@ -155,6 +157,7 @@ static struct times group_times(struct tracer *tracer, enum pool pool, uint32_t 
             add_thread(tracer, thread, pool, group, &times);
         }
 
+        slot_record(tracer, pool, group); /* `left` and `brought` may be in a copy */
         for (size_t state = 0; brought && state < STATE_COUNT; state++) {
             u64 earlier = PEEK(brought[state]);
             times.state_ns[state] -=

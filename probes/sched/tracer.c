@@ -3,34 +3,22 @@
 
 #include <bpf/bpf.h>
 #include <sched.skel.h>
+#include <sched_old.skel.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "probes/sched/state.h"
 
-#define OBJECT_NAME "sched"
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
 #define BLAME_BATCH 256
 
 _Static_assert(HIERARCHY_MAX == TRACED_HIERARCHIES, "the programs must know every hierarchy");
 
-/* From Linux 6.1 a program may safely allocate inside the scheduler. */
-static bool may_allocate_entries(void)
-{
-    struct utsname system;
-    return uname(&system) == 0 && strverscmp(system.release, "6.1") >= 0;
-}
-
 static int size_maps(struct bpf_object *object, void *context)
 {
     (void)context;
-    static const char *const sparse[] = {"thread_slots", "process_slots", "cset_slots", "blame"};
-    for (size_t i = 0; i < COUNT_OF(sparse) && may_allocate_entries(); i++)
-        bpf_map__set_map_flags(bpf_object__find_map_by_name(object, sparse[i]), BPF_F_NO_PREALLOC);
-
     int cpus = libbpf_num_possible_cpus();
     struct bpf_map *map = bpf_object__find_map_by_name(object, "cpus");
     return cpus < 0 ? cpus : bpf_map__set_max_entries(map, (unsigned)cpus);
@@ -45,7 +33,8 @@ static int fill_control(const struct loaded_object *object, void *context)
         control.short_buckets[i] = (u8)histogram_bucket(i * SHORT_WAIT_NS + SHORT_WAIT_NS / 2);
     for (unsigned i = 0; i < hierarchies->count; i++)
         control.hierarchy_ids[i] = hierarchies->items[i].id;
-    return bpf_map_update_elem(loader_fd(object, "control"), &(u32){0}, &control, BPF_ANY);
+    return pools_create(object, &control)
+               ?: bpf_map_update_elem(loader_fd(object, "control"), &(u32){0}, &control, BPF_ANY);
 }
 
 static bool has_hierarchies(const struct control *control, const struct hierarchies *hierarchies)
@@ -66,7 +55,10 @@ static int adopt_threads(struct tracer *tracer)
     while (read(walk, &nothing, sizeof(nothing)) < 0) {
         if (errno != EAGAIN && errno != EINTR)
             return -errno;
+        if (tracer->control->supplying && tracer_make_room(tracer) < 0)
+            tracer->control->supplying = false;
     }
+    tracer->control->supplying = false;
     tracer->control->adopted = true;
     return 0;
 }
@@ -107,22 +99,22 @@ static int map_memory(struct tracer *tracer)
         !(tracer->exit_ring = ring_buffer__new(tracer_exits_fd(tracer), read_exit, tracer, NULL)) ||
         !(tracer->poll_ring = ring_buffer__new(polls, read_poll, tracer, NULL)))
         return -errno;
-    return slots_open(tracer);
+    return uses_open(tracer) ?: slots_open(tracer);
 }
 
 /* -ESTALE if the inherited cgroup sets are made of other hierarchies than these. */
 static int start(struct tracer *tracer, const struct hierarchies *hierarchies, struct error *error)
 {
     struct object_spec spec = {
-        .name = OBJECT_NAME,
-        .needs = "Linux 5.17",
+        .name = TRACER_OBJECT,
+        .needs = "Linux 5.14",
         .events = "the scheduler's trace events",
         .optional_events = "io_uring",
         .prepare = size_maps,
         .configure = fill_control,
         .context = (void *)hierarchies,
     };
-    spec.bytes = sched_bpf__elf_bytes(&spec.size);
+    spec.bytes = VARIANT_BYTES(sched, &spec.size);
     int result = loader_open(&tracer->object, &spec, error);
     if (result < 0)
         return result;
@@ -132,6 +124,7 @@ static int start(struct tracer *tracer, const struct hierarchies *hierarchies, s
         hierarchies->freezer < 0 ? -1 : loader_fd(&tracer->object, "check_freezer");
     if (!has_hierarchies(tracer->control, hierarchies))
         return error_set(error, -ESTALE, "the cgroup hierarchies have changed");
+    tracer->control->supplying = !tracer->control->adopted;
     if (!tracer->control->adopted && (result = adopt_threads(tracer)) < 0)
         return error_set(error, result, "cannot list the threads: %s", strerror(-result));
     return 0;
@@ -163,7 +156,8 @@ void tracer_close(struct tracer *tracer)
 {
     ring_buffer__free(tracer->exit_ring);
     ring_buffer__free(tracer->poll_ring);
-    slots_close(tracer);
+    free(tracer->use_cursors);
+    pools_close(tracer);
     if (tracer->control)
         munmap(tracer->control, sizeof(*tracer->control));
     if (tracer->accounts)
@@ -176,7 +170,7 @@ void tracer_close(struct tracer *tracer)
 
 void tracer_discard(void)
 {
-    loader_discard(OBJECT_NAME);
+    loader_discard(TRACER_OBJECT);
 }
 
 uint64_t tracer_started_ns(const struct tracer *tracer)
@@ -209,12 +203,13 @@ void tracer_read_usage(struct tracer *tracer, struct tracer_usage *usage)
     *usage = (struct tracer_usage){.map_bytes = loader_map_bytes()};
     struct cset_info cset;
     for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
-        for (uint32_t slot = 1; slot <= tracer->arrays[pool].last; slot++)
+        for (uint32_t slot = 0; (slot = next_slot(tracer, pool, slot));)
             usage->traced[pool] += pool == POOL_CSETS ? tracer_cset(tracer, slot, &cset) == 0
                                                       : tracer->ids[pool].of[slot].group != 0;
     }
     for (enum drop drop = 0; drop < DROP_COUNT; drop++)
         usage->drops[drop] = PEEK(tracer->control->drops[drop]);
+    usage->uses_dropped = tracer->uses_dropped;
     usage->late_events = PEEK(tracer->control->late_events);
 }
 

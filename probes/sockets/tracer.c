@@ -1,7 +1,7 @@
 /* Starts the socket programs, and collects their flows. */
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <sockets.skel.h>
+#include <sockets_old.skel.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -24,17 +24,6 @@ struct socket_tracer {
     LIST_OF(struct flow_key) collected;
 };
 
-/* An earlier worker's choice saves reading the kernel's types. */
-static bool has_length_events(void)
-{
-    if (loader_kept_fd(OBJECT_NAME, "on_send") >= 0)
-        return true;
-    struct btf *types = btf__load_vmlinux_btf();
-    bool found = types && btf__find_by_name(types, "btf_trace_sock_send_length") > 0;
-    btf__free(types);
-    return found;
-}
-
 static int choose_programs(struct bpf_object *object, void *context)
 {
     (void)context;
@@ -45,10 +34,12 @@ static int choose_programs(struct bpf_object *object, void *context)
         {"on_arrival", true}, {"on_segment", false}, {"on_send", true},
         {"on_receive", true}, {"on_copy", false},
     };
-    bool has_lengths = has_length_events();
-    for (size_t i = 0; i < COUNT_OF(choices); i++)
-        bpf_program__set_autoload(bpf_object__find_program_by_name(object, choices[i].name),
-                                  choices[i].needs_lengths == has_lengths);
+    bool has_lengths = !kernel_is_old() && kernel_has_type("btf_trace_sock_send_length");
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+        struct bpf_program *program = bpf_object__find_program_by_name(object, choices[i].name);
+        if (program)
+            bpf_program__set_autoload(program, choices[i].needs_lengths == has_lengths);
+    }
     return 0;
 }
 
@@ -70,14 +61,14 @@ static int start(struct socket_tracer *tracer, struct error *error)
 {
     struct object_spec spec = {
         .name = OBJECT_NAME,
-        .needs = "Linux 5.17",
+        .needs = "Linux 5.14",
         .events = "the trace events of sockets",
         .lender = "sched",
         .prepare = choose_programs,
     };
     if (loader_kept_fd(spec.lender, "threads") < 0)
         return error_set(error, -ENOENT, "the scheduler's maps are not kept");
-    spec.bytes = sockets_bpf__elf_bytes(&spec.size);
+    spec.bytes = VARIANT_BYTES(sockets, &spec.size);
     int result = loader_open(&tracer->object, &spec, error);
     if (result < 0)
         return result;

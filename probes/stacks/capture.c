@@ -4,6 +4,7 @@
 #include <bpf/bpf.h>
 #include <linux/perf_event.h>
 #include <stacks.skel.h>
+#include <stacks_old.skel.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -39,12 +40,13 @@ static const struct loan {
     {"sched", "thread_hints"},
     {"sched", "blame"},
     {"sched", "process_slots"},
-    {"sched", "cset_slots"},
+    {"sched", "holdings"},
+    {"sched", "blank_group"},
     {"sched", "carries"},
     {"sched", "exited_threads"},
-    {"sched", "free_threads"},
-    {"sched", "free_processes"},
-    {"sched", "free_csets"},
+    {"sched", "threads_spill"},
+    {"sched", "processes_spill"},
+    {"sched", "csets_spill"},
     {"sched", "exits"},
     {"sched", "polls"},
     {"sockets", "quick_tcp_ends"},
@@ -66,24 +68,6 @@ struct capture {
     LIST_OF(int) clocks;
     uint64_t paced_ns[SAMPLE_KINDS];
 };
-
-/* Static, as libbpf gives its callback no context. */
-static char verdict[256];
-
-/* The verifier's log runs to pages; its last lines say what was wrong. */
-PRINTF_LIKE(2, 0)
-static int keep_verdict(enum libbpf_print_level level, const char *format, va_list arguments)
-{
-    char *text;
-    if (level != LIBBPF_WARN || vasprintf(&text, format, arguments) < 0)
-        return 0;
-    const char *end = strstr(text, "\nprocessed ");
-    const char *line = end ? memrchr(text, '\n', (size_t)(end - text)) : NULL;
-    if (line)
-        snprintf(verdict, sizeof(verdict), " (%.*s)", (int)(end - line - 1), line + 1);
-    free(text);
-    return 0;
-}
 
 int capture_find_loans(struct capture_loans *loans)
 {
@@ -207,9 +191,9 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
                  const struct capture_scope *scope, sample_visitor *visit, void *context,
                  struct error *error)
 {
-    libbpf_set_print(keep_verdict);
+    libbpf_set_print(kernel_note_verdict);
     size_t size;
-    const void *bytes = stacks_bpf__elf_bytes(&size);
+    const void *bytes = VARIANT_BYTES(stacks, &size);
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "stacks");
     struct capture *capture = *opened = calloc(1, sizeof(*capture));
     if (!capture || !(capture->object = bpf_object__open_mem(bytes, size, &options)))
@@ -220,9 +204,10 @@ int capture_open(struct capture **opened, const struct capture_loans *loans,
     int result = borrow_maps(capture->object, loans);
     if (result < 0)
         return error_set(error, result, "cannot use the tracer's maps: %s", strerror(-result));
+    loader_fit_maps(capture->object);
     if ((result = bpf_object__load(capture->object)) < 0)
-        return error_set(error, result, "cannot load the programs: %s%s", strerror(-result),
-                         verdict);
+        return error_set(error, result, "cannot load the programs: %s",
+                         kernel_refusal(capture->object, result, NULL).text);
     if ((result = share_memory(capture, scope)) < 0)
         return error_set(error, result, "cannot map the programs' memory: %s", strerror(-result));
     if ((result = attach_programs(capture)) < 0)

@@ -124,10 +124,14 @@ static void one_object_fails_while_the_other_runs_on(void **unused)
     truncated.size = 16;
     unfilled.configure = refuse;
     assert_fails(truncated, "cannot open the programs: ");
-    assert_fails(spec_of(FAILING, "cannot_load"),
-                 "cannot load the programs (they need Linux 5.5): ");
+    assert_fails(spec_of(FAILING, "cannot_load"), "cannot load the programs (they need Linux 5.5): "
+                                                  "the kernel has no trace event no_such_event");
     assert_fails(unfilled, "cannot fill the maps: Argument list too long");
-    assert_fails(spec_of(FAILING, "cannot_attach"), "cannot attach to an event: ");
+    assert_fails(spec_of(FAILING, "cannot_attach"),
+                 "cannot attach to an event: the kernel has no trace event no_such_event");
+    assert_fails(spec_of(FAILING, "lacks_field"),
+                 "cannot load the programs (they need Linux 5.5): "
+                 "the kernel has no struct task_struct.no_such_field");
     refused_name = "bpf." FAILING ".on_switch";
     assert_fails(spec_of(FAILING, NULL), "cannot keep the maps: Too many open files");
     refused_name = NULL;
@@ -180,6 +184,7 @@ static void half_an_object_is_not_inherited(void **unused)
 {
     (void)unused;
     struct loaded_object loaded;
+    kernel_is_old(); /* whose answer is kept */
     unsigned descriptors = open_descriptors();
     open_or_skip(&loaded, HEALTHY);
     uint32_t id = map_id(&loaded);

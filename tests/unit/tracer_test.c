@@ -441,14 +441,102 @@ static void a_missed_wakeup_does_not_turn_waiting_into_sleep(void **unused)
     reap(child);
 }
 
-/* Takes every free slot, again after each try, since other processes end and return theirs. */
-static pid_t start_untraced_sleeper(uint32_t *taken)
+static void drain(const char *stack)
 {
-    __atomic_store_n(&tracer->control->used[POOL_THREADS], THREAD_SLOTS, __ATOMIC_SEQ_CST);
+    u16 slot;
+    while (bpf_map_lookup_and_delete_elem(loader_fd(&tracer->object, stack), NULL, &slot) == 0)
+        continue;
+}
+
+/* Takes every slot in the chunks, again for each try, as other processes end and return theirs. */
+static void use_up_chunks(enum pool pool)
+{
+    struct pool_extent *extent = &tracer->control->pools[pool];
+    __atomic_store_n(&extent->used, extent->supplied - 1, __ATOMIC_SEQ_CST);
+    drain(pool == POOL_THREADS ? "free_threads" : "free_processes");
+}
+
+static bool has_spilled(enum pool pool, pid_t id)
+{
+    uint32_t slot = tracer_find(tracer, pool, id);
+    assert_int_not_equal(slot, 0);
+    return slot >= tracer->control->pools[pool].supplied;
+}
+
+static pid_t start_spilled_sleeper(void)
+{
     for (;;) {
-        while (bpf_map_lookup_and_delete_elem(loader_fd(&tracer->object, "free_threads"), NULL,
-                                              taken) == 0)
-            continue;
+        use_up_chunks(POOL_THREADS);
+        use_up_chunks(POOL_PROCESSES);
+        pid_t child = start_sleeper();
+        if (has_spilled(POOL_THREADS, child) && has_spilled(POOL_PROCESSES, child))
+            return child;
+        kill(child, SIGKILL);
+        reap(child);
+    }
+}
+
+static void a_thread_beyond_the_chunks_is_traced_like_any_other(void **unused)
+{
+    (void)unused;
+    need_tracer();
+    if (kernel_is_old())
+        return; /* which has room for all from the start */
+    uint64_t before_ns = boot_ns();
+    pid_t child = start_spilled_sleeper();
+    assert_false(tracer_overflows(tracer));
+    reopen(&hierarchies);
+
+    uint32_t slot = tracer_find(tracer, POOL_THREADS, child);
+    assert_int_equal(tracer_tag_thread(tracer, slot, 9), 0);
+    assert_int_equal(tracer_tag_thread(tracer, slot, 0), 9);
+    while (state_of(child) != STATE_SLEEP)
+        usleep(1000);
+    usleep(NAP_US);
+    struct times times = {.now_ns = boot_ns()};
+    tracer_process_times(tracer, tracer_find(tracer, POOL_PROCESSES, child), &times);
+    assert_in_range(times.state_ns[STATE_SLEEP], NAP_US * NS_PER_US, times.now_ns - before_ns);
+
+    kill(child, SIGKILL);
+    reap(child);
+    assert_true(last_exit.state_ns[STATE_SLEEP] >= times.state_ns[STATE_SLEEP]);
+    while (tracer_find(tracer, POOL_THREADS, child))
+        usleep(1000);
+    assert_int_equal(tracer_exited_times(tracer, child, times.state_ns), 0);
+}
+
+static void a_chunk_is_added_even_if_a_worker_died_adding_it(void **unused)
+{
+    (void)unused;
+    need_tracer();
+    if (kernel_is_old()) {
+        assert_int_equal(tracer_make_room(tracer), 0);
+        return;
+    }
+    struct pool_extent *extent = &tracer->control->pools[POOL_THREADS];
+    uint64_t supplied = extent->supplied;
+    use_up_chunks(POOL_THREADS);
+    __atomic_fetch_add(&extent->claims, THREAD_CHUNK, __ATOMIC_SEQ_CST);
+    reopen(&hierarchies);
+    assert_true(tracer_make_room(tracer) > 0);
+    assert_int_equal(tracer_make_room(tracer), 0);
+    extent = &tracer->control->pools[POOL_THREADS];
+    assert_int_equal(extent->supplied, supplied + THREAD_CHUNK);
+    assert_int_equal(CLAIMED(extent->claims), extent->supplied);
+
+    pid_t child = start_sleeper();
+    assert_false(has_spilled(POOL_THREADS, child));
+    kill(child, SIGKILL);
+    reap(child);
+}
+
+static pid_t start_untraced_sleeper(void)
+{
+    __atomic_fetch_add(&tracer->control->pools[POOL_THREADS].claims, THREAD_SLOTS * ONE_SPILLED,
+                       __ATOMIC_SEQ_CST);
+    for (;;) {
+        use_up_chunks(POOL_THREADS);
+        drain("spare_threads");
         pid_t child = start_sleeper();
         if (!tracer_find(tracer, POOL_THREADS, child))
             return child;
@@ -462,18 +550,25 @@ static void a_thread_with_no_room_is_counted_and_taken_in_later(void **unused)
     (void)unused;
     need_tracer();
     assert_false(tracer_overflows(tracer));
-    uint32_t slot, used = tracer->arrays[POOL_THREADS].last;
-    pid_t child = start_untraced_sleeper(&slot);
+    pid_t child = start_untraced_sleeper();
     struct tracer_usage usage;
     tracer_read_usage(tracer, &usage);
     assert_true(usage.drops[DROP_THREADS] > 0 && tracer_overflows(tracer));
 
-    for (slot = used + 1000; slot < THREAD_SLOTS; slot++)
+    u16 last = (u16)(tracer->control->pools[POOL_THREADS].supplied - 1);
+    for (u16 slot = last; slot > last - 500; slot--)
         bpf_map_update_elem(loader_fd(&tracer->object, "free_threads"), NULL, &slot, BPF_ANY);
     tracer_retry(tracer);
     assert_int_not_equal(tracer_find(tracer, POOL_THREADS, child), 0);
     kill(child, SIGKILL);
     reap(child);
+}
+
+/* A worker believes what an earlier one has found out about the kernel. */
+static int open_old_tracer(void **unused)
+{
+    keep_put_bytes("btf.bpf_mem_alloc", &(struct buffer){.data = "n", .length = 1});
+    return open_tracer(unused) ?: tracer && loader_fd(&tracer->object, "steps") < 0;
 }
 
 int main(void)
@@ -489,7 +584,10 @@ int main(void)
         cmocka_unit_test(a_missed_timeout_is_not_blamed_on_a_silent_pipe),
         cmocka_unit_test(a_timeout_missed_on_another_cpu_is_not_blamed_on_a_pipe),
         cmocka_unit_test(a_missed_wakeup_does_not_turn_waiting_into_sleep),
+        cmocka_unit_test(a_thread_beyond_the_chunks_is_traced_like_any_other),
+        cmocka_unit_test(a_chunk_is_added_even_if_a_worker_died_adding_it),
         cmocka_unit_test(a_thread_with_no_room_is_counted_and_taken_in_later),
     };
-    return cmocka_run_group_tests(tests, open_tracer, close_tracer);
+    return cmocka_run_group_tests(tests, open_tracer, close_tracer) +
+           cmocka_run_group_tests_name("old kernels", tests, open_old_tracer, close_tracer);
 }

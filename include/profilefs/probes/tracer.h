@@ -3,12 +3,14 @@
  * by process and by cgroup set ("cset"): the threads that share a cgroup in every hierarchy. Each
  * has a slot in its pool. Slots are reused; slot 0 is none, and a serial tells owners apart.
  *
- * The caller makes one call at a time, but for tracer_retry and the two functions about exits.
+ * The caller makes one call at a time, but for tracer_retry, tracer_make_room and the two functions
+ * about exits.
  */
 #pragma once
 
 #include "profilefs/probes/cgroup.h"
 #include "profilefs/probes/tracer_types.h"
+#include "profilefs/schema/cpu_use.h"
 
 struct tracer;
 
@@ -25,6 +27,12 @@ void tracer_begin_window(struct tracer *tracer, uint64_t now_ns);
 
 /* Takes in threads that found no room before, and notes the loss of those that still find none. */
 void tracer_retry(struct tracer *tracer);
+
+/*
+ * Adds a chunk to each pool that is short of room, and gives how many. It may take tens of
+ * milliseconds. One call at a time, but it may overlap the others.
+ */
+int tracer_make_room(struct tracer *tracer);
 
 /* Tells the programs what each account holds of any pool that is crowded. False if none is. */
 bool tracer_count_shares(struct tracer *tracer);
@@ -45,6 +53,7 @@ struct tracer_usage {
     uint64_t map_bytes;
     uint64_t traced[POOL_COUNT];
     uint64_t drops[DROP_COUNT];
+    uint64_t uses_dropped;
     uint64_t late_events;
 };
 void tracer_read_usage(struct tracer *tracer, struct tracer_usage *usage);
@@ -135,7 +144,16 @@ double tracer_take_blame(struct tracer *tracer, blame_visitor *visit, void *cont
 typedef void poll_visitor(const struct poll_event *event, void *context);
 void tracer_take_polls(struct tracer *tracer, poll_visitor *visit, void *context);
 
-/* Readable when a process has ended, or a cgroup set has changed. */
+/*
+ * Gives the uses of a CPU that have been logged since the last call, and turns in progress as far
+ * as they have come. If `visit` gives false, the rest of that CPU's are left for the next call.
+ * So are those of the last 10 ms, which may yet grow. The result is how full the fullest log was,
+ * from 0 to 1.
+ */
+typedef bool use_visitor(uint32_t cset, const struct cpu_use *use, void *context);
+double tracer_take_uses(struct tracer *tracer, use_visitor *visit, void *context);
+
+/* Readable when a process has ended, a cgroup set has changed, or a pool is short of room. */
 int tracer_exits_fd(const struct tracer *tracer);
 
 /* Appends the processes that have ended. One call at a time, but it may overlap the others. */

@@ -21,7 +21,7 @@ struct task_struct {
     unsigned flags;
     int tgid;
     struct css_set *cgroups;
-    void *worker_private;
+    void *worker_private, *set_child_tid; /* a `kthread`; in the first from Linux 5.17 */
 };
 
 struct kthread {

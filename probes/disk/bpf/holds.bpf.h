@@ -18,7 +18,10 @@ static __always_inline bool is_releasing(struct task_struct *task, struct blkcg_
 {
     if (!HAS_LIMITS || !(task->flags & PF_WQ_WORKER) || !group->q->td)
         return false;
-    struct worker *worker = BPF_CORE_READ((struct kthread *)task->worker_private, data);
+    struct kthread *thread = bpf_core_field_exists(task->worker_private)
+                                 ? BPF_CORE_READ(task, worker_private)
+                                 : BPF_CORE_READ(task, set_child_tid);
+    struct worker *worker = BPF_CORE_READ(thread, data);
     return BPF_CORE_READ(worker, current_work) == &BPF_CORE_READ(group, q, td)->dispatch_work;
 }
 
@@ -95,11 +98,12 @@ static long count_bio(__u32 index, struct walk *walk)
     walk->next = BPF_CORE_READ(bio, bi_next);
     return 0;
 }
+REPEATABLE(count_bio);
 
 static __always_inline __u64 count_listed(struct bio *first, __u64 group)
 {
     struct walk walk = {first, (void *)group};
-    bpf_loop(WALKED_MAX, count_bio, &walk, 0);
+    REPEAT(WALKED_MAX, count_bio, &walk);
     return walk.found;
 }
 

@@ -10,6 +10,7 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#include "probes/bpf/repeat.bpf.h"
 #include "probes/disk/bpf/owner.bpf.h"
 
 #include "probes/disk/bpf/block.bpf.h"
@@ -331,6 +332,7 @@ int on_queued(__u64 *arguments)
     find_owner(&owner, task, bio);
 
     struct operation operation;
+    __builtin_memset(&operation, 0, sizeof(operation)); /* an older verifier insists */
     __u64 address = number_of(bio);
     take(address, &operation); /* an earlier one at this address, whose end was missed */
     __builtin_memset(&operation, 0, sizeof(operation));
@@ -436,6 +438,7 @@ static long end_next(__u32 index, struct bio **bio)
     end((__u64)*bio);
     return 0;
 }
+REPEATABLE(end_next);
 
 SEC("tp_btf/block_rq_complete")
 int on_request_done(__u64 *arguments)
@@ -447,7 +450,7 @@ int on_request_done(__u64 *arguments)
     if (bio)
         end((__u64)bio);
     if (request->bio != request->biotail)
-        bpf_loop(MERGED_MAX, end_next, &bio, 0);
+        REPEAT(MERGED_MAX, end_next, &bio);
     return 0;
 }
 

@@ -117,12 +117,12 @@ __noinline u32 handed_request_state(u64 task, u64 ring)
     return request ? request_state(request) : STATE_POLLING;
 }
 
-/* The rest are completed by another thread. This tells the one that is next to be woken for it. */
-static __always_inline void note_progress(u64 request)
+/*
+ * The rest are completed by another thread. This tells the one that is next to be woken for it.
+ * `request` is 0 where the kernel does not name it.
+ */
+static __always_inline void note_progress(u64 ring, u64 request)
 {
-    if (!HAS_RINGS || !request)
-        return;
-    u64 ring = WORD_IN(struct io_kiocb, request, ctx);
     u64 head = ring + OFFSET_IN(struct io_ring_ctx, cq_wait.head);
     u64 first = kernel_word(head);
     if (first == head)
@@ -131,7 +131,13 @@ static __always_inline void note_progress(u64 request)
     struct traced_thread *thread =
         thread_of((void *)WORD_IN(struct wait_queue_entry, entry, private));
     if (thread && MARK_STATE(thread->mark) == STATE_POLLING && thread->call == CALL_RING)
-        thread->async.state = request_state(request);
+        thread->async.state = request ? request_state(request) : STATE_OTHER;
+}
+
+static __always_inline void note_request(u64 request)
+{
+    if (HAS_RINGS && request)
+        note_progress(WORD_IN(struct io_kiocb, request, ctx), request);
 }
 
 /*
@@ -140,9 +146,11 @@ static __always_inline void note_progress(u64 request)
  */
 __noinline u32 ring_thread_state(u64 task, bool interruptible)
 {
-    if (!HAS_FIELD(struct io_worker, cur_work) || !HAS_FIELD(struct task_struct, worker_private))
+    if (!HAS_FIELD(struct io_worker, cur_work))
         return STATE_OTHER;
-    u64 worker = WORD_IN(struct task_struct, task, worker_private);
+    u64 worker = HAS_FIELD(struct task_struct, worker_private)
+                     ? WORD_IN(struct task_struct, task, worker_private)
+                     : WORD_IN(struct task_struct, task, pf_io_worker);
     u64 work = worker ? WORD_IN(struct io_worker, worker, cur_work) : 0;
     if (!work)
         return interruptible ? STATE_IDLE : STATE_OTHER;
@@ -163,6 +171,7 @@ static long match_context(u32 index, struct context_search *search)
         search->found = context;
     return search->found != 0;
 }
+REPEATABLE(match_context);
 
 /* An AIO context lists only its polls. This is the file of the newest, or 0. */
 __noinline u64 newest_aio_poll(u64 context)
@@ -176,16 +185,19 @@ __noinline u64 newest_aio_poll(u64 context)
                : WORD_IN(struct aio_kiocb, last - OFFSET_IN(struct aio_kiocb, ki_list), ki_filp);
 }
 
-__noinline int watch_aio(u32 slot, u64 id)
+__noinline int watch_aio(struct traced_thread *thread, u64 id)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (!thread || !HAS_AIO)
+    if (!thread)
         return 0;
-    u64 table =
-        WORD_IN(struct mm_struct, WORD_IN(struct task_struct, thread->task, mm), ioctx_table);
-    struct context_search search = {table + OFFSET_IN(struct kioctx_table, table), id};
-    u32 count = (u32)WORD_IN(struct kioctx_table, table, nr);
-    bpf_loop(MIN(count, AIO_CONTEXTS_MAX), match_context, &search, 0);
+    struct context_search search = {.id = id};
+    u32 count = 0;
+    if (HAS_AIO) {
+        u64 table =
+            WORD_IN(struct mm_struct, WORD_IN(struct task_struct, thread->task, mm), ioctx_table);
+        search.contexts = table + OFFSET_IN(struct kioctx_table, table);
+        count = (u32)WORD_IN(struct kioctx_table, table, nr);
+    }
+    REPEAT(MIN(count, AIO_CONTEXTS_MAX), match_context, &search);
     thread->async.context = search.found;
     thread->async.polled_file = newest_aio_poll(search.found);
     if (thread->async.polled_file)

@@ -36,6 +36,7 @@ static long watch_entry(u32 index, struct poll_array *array)
         array->thread->descriptor = descriptor;
     return 0;
 }
+REPEATABLE(watch_entry);
 
 static __always_inline void watch_set(struct traced_thread *thread, u64 address, u32 count)
 {
@@ -49,15 +50,14 @@ static __always_inline void watch_set(struct traced_thread *thread, u64 address,
 }
 
 /* Notes what the current thread polls, while its memory is still the one that can be read. */
-__noinline int watch_descriptors(u32 slot, u64 first, u64 second, u64 third)
+__noinline int watch_descriptors(struct traced_thread *thread, u64 first, u64 second, u64 third)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     __builtin_memset(thread->watched, 0, sizeof(thread->watched));
     if (thread->call == CALL_POLL) {
         struct poll_array array = {thread, first};
-        bpf_loop(MIN((u32)second, POLLED_MAX), watch_entry, &array, 0);
+        REPEAT(MIN((u32)second, POLLED_MAX), watch_entry, &array);
         return 0;
     }
     watch_set(thread, second, (u32)first);
@@ -101,11 +101,9 @@ static __always_inline bool awaits_mutex(const struct task_struct *task, const u
            (mutex.owner || arguments[0] - stack > NEAR_STACK);
 }
 
-static __always_inline u8 open_work(const struct traced_thread *thread)
+static __always_inline u8 work_of(struct traced_process *process,
+                                  const struct traced_thread *thread)
 {
-    struct traced_process *process = slot_in(&processes, thread->process);
-    if (!process)
-        return 0;
     int requests = process->open_requests, calls = process->open_calls;
     if (requests <= 0)
         return calls > 0 ? WAIT_CALLING : 0;
@@ -114,9 +112,21 @@ static __always_inline u8 open_work(const struct traced_thread *thread)
            (requests - calls > 1 ? WAIT_CROWDED : 0);
 }
 
+__noinline u32 work_of_spilled(const struct traced_thread *thread)
+{
+    struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
+    return process ? work_of(process, thread) : 0;
+}
+
+static __always_inline u8 open_work(const struct traced_thread *thread)
+{
+    struct traced_process *process = unspilled(&processes, thread->process);
+    return USUALLY(process) ? work_of(process, thread) : (u8)work_of_spilled(thread);
+}
+
 /* Notes what will be needed to tell, at its end, what the wait was for. */
-static __always_inline void begin_poll(u32 slot, struct traced_thread *thread, u8 call,
-                                       const u64 *arguments, bool is_current)
+static __always_inline void begin_poll(struct traced_thread *thread, u8 call, const u64 *arguments,
+                                       bool is_current)
 {
     if (RARELY(thread->call != call))
         thread->polled_as = STATE_POLLING;
@@ -141,25 +151,24 @@ static __always_inline void begin_poll(u32 slot, struct traced_thread *thread, u
         if (call == CALL_RING)
             thread->async.context = ring_of(thread->task, arguments[0], arguments[3]);
         else
-            watch_aio(slot, arguments[0]);
+            watch_aio(thread, arguments[0]);
     } else if (!is_current) {
         thread->watched[0] = ~0ULL;
     } else if (call == CALL_POLL || call == CALL_SELECT) {
-        watch_descriptors(slot, arguments[0], arguments[1], arguments[2]);
+        watch_descriptors(thread, arguments[0], arguments[1], arguments[2]);
         thread->flags |= thread->watched[0] & 1 ? WAIT_STAGE : 0;
     }
 }
 
-static __always_inline u32 read_state(u32 slot, struct traced_thread *thread,
-                                      const struct task_struct *task, const u64 *arguments,
-                                      bool interruptible)
+static __always_inline u32 read_state(struct traced_thread *thread, const struct task_struct *task,
+                                      const u64 *arguments, bool interruptible)
 {
     u64 file = thread->file = file_of(task, arguments[0]);
     u32 state = descriptor_state(file);
     if (RARELY(!interruptible ||
                (state != STATE_PIPE && state != STATE_NETWORK && !is_latch(file))))
         return state;
-    begin_poll(slot, thread, CALL_READ, arguments, false);
+    begin_poll(thread, CALL_READ, arguments, false);
     if (USUALLY(state == STATE_PIPE))
         thread->flags |= (u32)arguments[0] ? WAIT_PIPE : WAIT_PIPE | WAIT_STAGE;
     return STATE_POLLING;
@@ -173,14 +182,16 @@ static __always_inline u32 suspended_state(u64 task)
 }
 
 /* STATE_POLLING stands for a wait that is classified only when it ends. */
-static __always_inline u32 call_state(u32 slot, struct traced_thread *thread,
-                                      struct task_struct *task, bool is_current)
+static __always_inline u32 call_state(struct traced_thread *thread, struct task_struct *task,
+                                      bool is_current)
 {
     const struct control *shared = slot_in(&control, 0);
-    const struct pt_regs *regs = (const struct pt_regs *)bpf_task_pt_regs(task);
+    if (!shared)
+        return STATE_OTHER;
+    const struct pt_regs *regs = registers_of(shared, task);
     u64 number = CALL_NUMBER(task, regs);
     OPAQUE(number);
-    if (RARELY(!shared || number >= SYSCALL_NUMBERS))
+    if (RARELY(number >= SYSCALL_NUMBERS))
         return STATE_OTHER;
     u8 call = shared->calls[number];
     u64 arguments[] = {CALL_ARGUMENTS(regs)};
@@ -188,7 +199,7 @@ static __always_inline u32 call_state(u32 slot, struct traced_thread *thread,
 
     switch (__builtin_expect(call, CALL_READ)) {
     case CALL_READ:
-        return read_state(slot, thread, task, arguments, interruptible);
+        return read_state(thread, task, arguments, interruptible);
     case CALL_DESCRIPTOR:
         return descriptor_state(file_of(task, arguments[0]));
     case CALL_SENDFILE:
@@ -241,7 +252,7 @@ static __always_inline u32 call_state(u32 slot, struct traced_thread *thread,
         return STATE_OTHER;
     }
 
-    begin_poll(slot, thread, call, arguments, is_current);
+    begin_poll(thread, call, arguments, is_current);
     return STATE_POLLING;
 }
 
@@ -257,13 +268,13 @@ static __always_inline u32 input_output_state(struct traced_thread *thread,
         thread->stalled_at = now;
         return STATE_MEMORY;
     }
-    const struct pt_regs *regs = (const struct pt_regs *)bpf_task_pt_regs(task);
+    const struct pt_regs *regs = saved_registers(task);
     bool faulting = !(task->flags & PF_KTHREAD) && (int)CALL_NUMBER(task, regs) < 0;
     return faulting && now - thread->stalled_at <= 1 ? STATE_MEMORY : STATE_DISK;
 }
 
-static __always_inline u32 blocked_state(u32 slot, struct traced_thread *thread,
-                                         struct task_struct *task, bool is_current)
+static __always_inline u32 blocked_state(struct traced_thread *thread, struct task_struct *task,
+                                         bool is_current)
 {
     u32 state = task->__state;
     bool stalled = HAS_FIELD(struct task_struct, in_memstall) && READ_BITS(task, in_memstall);
@@ -280,5 +291,5 @@ static __always_inline u32 blocked_state(u32 slot, struct traced_thread *thread,
         return STATE_OTHER;
     if (RARELY(task->flags & PF_IO_WORKER))
         return ring_thread_state(thread->task, state & TASK_INTERRUPTIBLE);
-    return call_state(slot, thread, task, is_current);
+    return call_state(thread, task, is_current);
 }

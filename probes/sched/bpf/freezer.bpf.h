@@ -7,10 +7,9 @@
 #include "polling.bpf.h"
 
 /* Moves a sleeping thread to STATE_OTHER or back, and tells whether it is frozen. */
-static __always_inline bool follow_freezer(u32 slot, u64 now)
+static __always_inline bool follow_freezer(struct traced_thread *thread, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
-    struct traced_cset *cset = thread ? slot_in(&csets, thread->cset) : NULL;
+    struct traced_cset *cset = slot_in(&csets, thread->cset);
     if (!cset)
         return false;
     u64 mark = FRESH(thread->mark);
@@ -29,7 +28,7 @@ static __always_inline bool follow_freezer(u32 slot, u64 now)
         return true;
     thread->frozen_mark = MARK(past.end_ns, past.state);
     if (past.state == STATE_POLLING)
-        charge_verdict(slot, past.start_ns, past.end_ns, guessed_verdict(thread));
+        charge_verdict(thread, past.start_ns, past.end_ns, guessed_verdict(thread));
     else
         charge(thread, past.state, past.end_ns - past.start_ns);
     return true;

@@ -74,9 +74,9 @@ static __always_inline u64 run_since_woken(const struct traced_thread *thread)
  * How long a thread worked beside its waker before its wait. With `by_turns`, waiting for a CPU
  * counts too, since the workers of a pool that is short of CPUs never run at once.
  */
-__noinline u64 run_beside(u32 slot, u32 waker_slot, u64 ns, u64 now, bool by_turns)
+__noinline u64 run_beside(const struct traced_thread *thread, struct traced_thread *waker, u64 ns,
+                          u64 now, bool by_turns)
 {
-    struct traced_thread *thread = slot_in(&threads, slot), *waker = slot_in(&threads, waker_slot);
     if (!thread || !waker)
         return 0;
     u64 mark = waker->mark, own = run_since_woken(thread), other = run_since_woken(waker);
@@ -108,9 +108,9 @@ static __always_inline bool woke_in_vain(const struct traced_thread *thread,
 }
 
 /* Enters a wait of `ns`, in `busy_ns` of which the waker had work, and gives their standing. */
-__noinline u32 take_turns(u32 slot, u32 waker_slot, u64 ns, u64 busy_ns, u64 now)
+__noinline u32 take_turns(struct traced_thread *thread, struct traced_thread *waker, u64 ns,
+                          u64 busy_ns, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot), *waker = slot_in(&threads, waker_slot);
     if (!thread || !waker)
         return STANDING_APART;
     u64 stem = name_stem(thread->task);
@@ -122,7 +122,7 @@ __noinline u32 take_turns(u32 slot, u32 waker_slot, u64 ns, u64 busy_ns, u64 now
     bool unnamed = stem == name_stem(WORD_IN(struct task_struct, thread->task, group_leader));
     bool crowded = thread->flags & WAIT_CROWDED, fed = own->fed_word == (u16)thread->word;
     bool in_vain = woke_in_vain(thread, waker);
-    u64 beside_ns = run_beside(slot, waker_slot, ns, now, fed || (unnamed && crowded && !in_vain));
+    u64 beside_ns = run_beside(thread, waker, ns, now, fed || (unnamed && crowded && !in_vain));
     u32 turn = turn_units(busy_ns, now);
     add_turn(own, turn, 0, turn_units(beside_ns, now));
     add_turn(other, 0, turn, 0);
@@ -177,9 +177,9 @@ static __always_inline void note_contention(struct contention *contention, u64 n
 }
 
 /* A wait for a lock is one for a disk while its holder, or the one before, waited for that. */
-__noinline int inherit_disk(u32 slot, u32 waker_slot, u64 ns, u64 now)
+__noinline int inherit_disk(struct traced_thread *thread, struct traced_thread *waker, u64 ns,
+                            u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot), *waker = slot_in(&threads, waker_slot);
     if (!thread || !waker)
         return 0;
     u64 held = TICKS_NS(TICKS(now) - waker->handoffs.woken_at) + 1;
@@ -245,9 +245,8 @@ static __always_inline void note_giving_way(struct contention *contention,
 }
 
 /* For a futex wait that no thread has ended: how far back it may have been for a lock. */
-__noinline u64 still_contending_ns(u32 slot, u64 now)
+__noinline u64 still_contending_ns(const struct traced_thread *thread, u64 now)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     const struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
     if (!process)
         return 0;
@@ -259,9 +258,9 @@ __noinline u64 still_contending_ns(u32 slot, u64 now)
 }
 
 /* How much of a futex wait that a thread has ended was for a lock. */
-__noinline u64 contended_part(u32 slot, u32 waker_slot, u64 ns, u64 now)
+__noinline u64 contended_part(struct traced_thread *thread, struct traced_thread *waker, u64 ns,
+                              u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot), *waker = slot_in(&threads, waker_slot);
     struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
     if (!process || !waker)
         return 0;
@@ -284,7 +283,7 @@ __noinline u64 contended_part(u32 slot, u32 waker_slot, u64 ns, u64 now)
         /* In a server, only requests contend. */
         if (!(thread->flags & WAIT_CROWDED) && is_lately(process->served_at, now))
             return 0;
-        standing = take_turns(slot, waker_slot, ns, MIN(busy, ns), now);
+        standing = take_turns(thread, waker, ns, MIN(busy, ns), now);
     }
     if (standing == STANDING_APART)
         return 0;

@@ -10,6 +10,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#include "probes/bpf/cast.bpf.h"
+#include "probes/bpf/repeat.bpf.h"
 #include "probes/sched/layout.h"
 
 #define TASK_RUNNING 0x0
@@ -262,6 +264,10 @@ struct io_kiocb {
     struct io_wq_work work;
 };
 
+struct trace_event_raw_io_uring_complete {
+    void *req; /* from Linux 5.18 */
+};
+
 struct io_worker {
     struct io_wq_work *cur_work;
 };
@@ -356,7 +362,9 @@ struct task_struct {
     struct css_set *cgroups;
     struct mm_struct *mm;
     struct io_uring_task *io_uring;
-    void *worker_private;
+    void *worker_private, *pf_io_worker; /* the first from Linux 5.17 */
+    void *stack;
+    u32 kasan_depth;
     struct thread_struct thread;
 };
 
@@ -383,9 +391,10 @@ struct pt_regs {
     unsigned long r8, r9, r10, r11, r12, r13, r14, r15;
 };
 #define TS_COMPAT 0x2
-#define CALL_NUMBER(task, regs) ((task)->thread_info.status & TS_COMPAT ? ~0UL : (regs)->orig_ax)
-#define CALL_ARGUMENTS(regs) (regs)->di, (regs)->si, (regs)->dx, (regs)->r10
-#define USER_STACK(regs) (regs)->sp
+#define CALL_NUMBER(task, regs)                                                                    \
+    ((task)->thread_info.status & TS_COMPAT ? ~0UL : SAVED(regs, orig_ax))
+#define CALL_ARGUMENTS(regs) SAVED(regs, di), SAVED(regs, si), SAVED(regs, dx), SAVED(regs, r10)
+#define USER_STACK(regs) SAVED(regs, sp)
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
     u64 regs[31], sp, pc, pstate, orig_x0;
@@ -420,12 +429,6 @@ static __always_inline u32 task_cpu(const struct task_struct *task)
 // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign)
 #define READ_BITS(pointer, field) BPF_CORE_READ_BITFIELD(pointer, field)
 
-/* From Linux 6.2, where the verifier turns it into nothing. */
-extern void *bpf_rdonly_cast(const void *address, u32 type) __ksym __weak;
-enum special_kfunc_type {
-    KF_bpf_rdonly_cast
-};
-
 static __always_inline u64 probed_word(const void *address)
 {
     u64 word = 0;
@@ -439,12 +442,9 @@ static __always_inline u64 probed_word(const void *address)
  */
 static __always_inline u64 kernel_word(u64 address)
 {
-    if (!bpf_core_enum_value_exists(enum special_kfunc_type, KF_bpf_rdonly_cast))
+    if (!CAN_CAST)
         return probed_word((void *)address);
-    const struct load_weight *holder =
-        bpf_rdonly_cast((void *)(address - OFFSET_IN(struct load_weight, weight)),
-                        bpf_core_type_id_kernel(struct load_weight));
-    return holder->weight;
+    return CAST(load_weight, address - OFFSET_IN(struct load_weight, weight))->weight;
 }
 
 #define WORD_IN(type, address, field) kernel_word((address) + OFFSET_IN(type, field))
@@ -452,5 +452,27 @@ static __always_inline u64 kernel_word(u64 address)
 /* A kernel pointer as a plain number: functions that are verified on their own take no other. */
 static __always_inline u64 number_of(const void *pointer)
 {
-    return probed_word(&pointer);
+    u64 number = (u64)pointer; /* the verifier forgets what it was once it is negated */
+    asm volatile("%0 = -%0; %0 = -%0" : "+r"(number));
+    return number;
 }
+
+/* A task's registers as it left user space. Each is read with SAVED. */
+#if defined(OLD_KERNEL) && defined(__TARGET_ARCH_x86)
+#define KERNEL_STACK_BYTES (HAS_FIELD(struct task_struct, kasan_depth) ? 32768 : 16384)
+#define SAVED(regs, field) probed_word(&(regs)->field)
+
+/* bpf_task_pt_regs is from Linux 5.15. They lie at the top of the kernel's stack. */
+static __always_inline const struct pt_regs *saved_registers(struct task_struct *task)
+{
+    return (void *)(probed_word(&task->stack) + KERNEL_STACK_BYTES -
+                    bpf_core_type_size(struct pt_regs));
+}
+#else
+#define SAVED(regs, field) ((regs)->field)
+
+static __always_inline const struct pt_regs *saved_registers(struct task_struct *task)
+{
+    return (void *)bpf_task_pt_regs(task);
+}
+#endif

@@ -2,17 +2,8 @@
 #pragma once
 
 #include "kernel.bpf.h"
+#include "pools.bpf.h"
 
-#define KEYED_MAP(name, kind, flags, key_type, value_type, entries)                                \
-    struct {                                                                                       \
-        __uint(type, kind);                                                                        \
-        __uint(map_flags, flags);                                                                  \
-        __uint(key_size, sizeof(key_type));                                                        \
-        __uint(value_size, sizeof(value_type));                                                    \
-        __uint(max_entries, entries);                                                              \
-    } name SEC(".maps")
-#define SHARED_ARRAY(name, value_type, entries)                                                    \
-    KEYED_MAP(name, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, u32, value_type, entries)
 #define HASH(name, key_type, value_type, entries)                                                  \
     KEYED_MAP(name, BPF_MAP_TYPE_HASH, 0, key_type, value_type, entries)
 #define PLAIN_MAP(name, kind, value_bytes, entries)                                                \
@@ -24,45 +15,39 @@
 
 SHARED_ARRAY(control, struct control, 1);
 SHARED_ARRAY(accounts, struct accounts, 1);
+SPARSE_HASH(holdings, u32, spilled_group, DROP_COUNT *HOLDING_GROUPS);
+KEYED_MAP(blank_group, BPF_MAP_TYPE_ARRAY, 0, u32, spilled_group, 1);
 SHARED_ARRAY(cpus, struct traced_cpu, 1); /* resized before loading */
-SHARED_ARRAY(threads, struct traced_thread, THREAD_SLOTS);
-SHARED_ARRAY(processes, struct traced_process, PROCESS_SLOTS);
-SHARED_ARRAY(csets, struct traced_cset, CSET_SLOTS);
 
-/* A thread is found by its task's address, since exec can change its ID. */
-HASH(thread_slots, u64, u32, THREAD_SLOTS);
+/*
+ * A thread is found by its task's address, since exec can change its ID. A hash map pays for a
+ * power of two of entries, so cgroup sets have the rest of this one, by keys that are no kernel
+ * address.
+ */
+SPARSE_HASH(thread_slots, u64, u32, 65536);
 KEYED_MAP(thread_hints, BPF_MAP_TYPE_ARRAY, 0, u32, u16[THREAD_HINTS], 1);
-HASH(process_slots, u64, u32, PROCESS_SLOTS);
-HASH(cset_slots, u64, u32, CSET_SLOTS);
-HASH(blame, struct blame_key, u64, BLAME_ENTRIES);
+SPARSE_HASH(process_slots, u64, u32, PROCESS_SLOTS);
+SPARSE_HASH(blame, struct blame_key, u64, BLAME_ENTRIES);
 HASH(carries, u64, u64, 1024);
 KEYED_MAP(exited_threads, BPF_MAP_TYPE_LRU_HASH, 0, u32, u64[STATE_COUNT], 1024);
-
-/* Stacks, so that the slots in use stay low and the daemon maps few pages. */
-PLAIN_MAP(free_threads, BPF_MAP_TYPE_STACK, sizeof(u32), THREAD_SLOTS);
-PLAIN_MAP(free_processes, BPF_MAP_TYPE_STACK, sizeof(u32), PROCESS_SLOTS);
-PLAIN_MAP(free_csets, BPF_MAP_TYPE_STACK, sizeof(u32), CSET_SLOTS);
 
 /* A record shorter than an exit_event only says that a cgroup set has appeared or emptied. */
 PLAIN_MAP(exits, BPF_MAP_TYPE_RINGBUF, 0, EXIT_RING_BYTES);
 PLAIN_MAP(polls, BPF_MAP_TYPE_RINGBUF, 0, POLL_RING_BYTES);
 
-#define ADD(place, amount) ((void)__sync_fetch_and_add(&(place), amount))
 #define FRESH(place) (*(volatile __typeof__(place) *)&(place))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* A system call leaves the branch predictor cold, so the common path should be a straight one. */
-#define USUALLY(condition) __builtin_expect(!!(condition), 1)
-#define RARELY(condition) __builtin_expect(!!(condition), 0)
-
-/* Keeps the compiler from moving a range check away from the register that the verifier follows. */
-#define OPAQUE(value) asm volatile("" : "+r"(value))
-
-static __always_inline void *slot_in(void *map, u32 slot)
+/* Makes it if need be. */
+static __always_inline void *group_in(void *map, u32 index)
 {
-    void *record = bpf_map_lookup_elem(map, &slot);
-    return USUALLY(record) ? record : NULL;
+    void *group = item_in(map, index);
+    const void *blank = group ? NULL : item_in(&blank_group, 0);
+    if (!blank)
+        return group;
+    bpf_map_update_elem(map, &index, blank, BPF_NOEXIST);
+    return item_in(map, index);
 }
 
 static __always_inline u32 slot_of(void *map, u64 key)
@@ -77,20 +62,42 @@ static __always_inline struct traced_thread *thread_of(const struct task_struct 
     return slot ? slot_in(&threads, slot) : NULL;
 }
 
-/* A task's slot, for hot paths: the last slot seen for its ID is tried before the hash map. */
-static __always_inline u32 hinted_slot(const struct task_struct *task)
+__noinline u32 renew_hint(u64 task, u32 pid)
 {
     u16 *hints = slot_in(&thread_hints, 0);
-    if (!hints)
-        return 0;
-    u16 *hint = &hints[(u32)task->pid % THREAD_HINTS];
-    u32 slot = *hint;
-    const struct traced_thread *thread = slot_in(&threads, slot);
-    if (USUALLY(thread && thread->task == (u64)task))
-        return slot;
-    slot = slot_of(&thread_slots, (u64)task);
-    *hint = (u16)slot;
+    u32 slot = slot_of(&thread_slots, task);
+    if (hints)
+        hints[pid % THREAD_HINTS] = (u16)slot;
     return slot;
+}
+
+/* For hot paths: the last slot seen for a task's ID is tried before the hash map. */
+static __always_inline struct traced_thread *hinted_thread(const struct task_struct *task,
+                                                           u32 *slot)
+{
+    const u16 *hints = slot_in(&thread_hints, 0);
+    *slot = hints ? hints[(u32)task->pid % THREAD_HINTS] : 0;
+    struct traced_thread *thread = unspilled(&threads, *slot);
+    if (USUALLY(thread && thread->task == (u64)task))
+        return thread;
+    *slot = renew_hint(number_of(task), task->pid);
+    return *slot ? slot_in(&threads, *slot) : NULL;
+}
+
+/* Before a thread is first traced. */
+static __always_inline void find_registers(struct task_struct *task)
+{
+    struct control *shared = slot_in(&control, 0);
+    if (CAN_CAST && shared && !shared->registers_offset && number_of(task->stack))
+        shared->registers_offset = number_of(saved_registers(task)) - number_of(task->stack);
+}
+
+/* saved_registers for hot paths, where the kernel allows it without a call. */
+static __always_inline const struct pt_regs *registers_of(const struct control *shared,
+                                                          struct task_struct *task)
+{
+    return CAN_CAST ? CAST(pt_regs, number_of(task->stack) + shared->registers_offset)
+                    : saved_registers(task);
 }
 
 static __always_inline void count_drop(enum drop what)

@@ -7,26 +7,32 @@
 
 #include "polling.bpf.h"
 #include "queueing.bpf.h"
+#include "slots.bpf.h"
 
 #define LINKS_MAX 32
 
-/* Charges all that a thread has done so far, and leaves its state as it is. */
-__noinline int settle_thread(u32 slot, u64 now)
+__noinline int settle_unless_waiting(struct traced_thread *thread, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     struct interval past;
     if (!thread)
         return 0;
     u64 mark = FRESH(thread->mark);
     if (MARK_STATE(mark) == STATE_WAITING)
-        return settle_wait(slot, now);
+        return 0;
     if (!replace_mark(thread, mark, MARK_STATE(mark), now, &past))
         return 0;
     if (past.state == STATE_POLLING)
-        charge_verdict(slot, past.start_ns, past.end_ns, guessed_verdict(thread));
+        charge_verdict(thread, past.start_ns, past.end_ns, guessed_verdict(thread));
     else
         charge(thread, past.state, past.end_ns - past.start_ns);
     return 0;
+}
+
+/* Charges all that a thread has done so far, and leaves its state as it is. */
+static __always_inline void settle_thread(struct traced_thread *thread, u64 now)
+{
+    settle_wait(thread, now);
+    settle_unless_waiting(thread, now);
 }
 
 static __always_inline void add_times(u64 *sum, const u64 *times)
@@ -96,19 +102,20 @@ static long visit_cgroup(u32 step, struct cgroup_walk *walk)
         cset->cgroups[index] = id;
     return 0;
 }
+REPEATABLE(visit_cgroup);
 
 __noinline u64 read_cgroups(u64 css_set, u32 cset)
 {
     u64 head = css_set + OFFSET_IN(struct css_set, cgrp_links);
     struct cgroup_walk walk = {head, head, 0, cset};
-    bpf_loop(LINKS_MAX, visit_cgroup, &walk, 0);
-    return walk.key;
+    REPEAT(LINKS_MAX, visit_cgroup, &walk);
+    return walk.key >> 1;
 }
 
 __noinline u32 find_cset(u64 task)
 {
     u64 css_set = (u64)BPF_CORE_READ((struct task_struct *)task, cgroups);
-    return slot_of(&cset_slots, read_cgroups(css_set, 0));
+    return slot_of(&thread_slots, read_cgroups(css_set, 0));
 }
 
 /*
@@ -119,23 +126,23 @@ __noinline u32 cset_of(u64 task, u32 from)
 {
     u64 css_set = (u64)BPF_CORE_READ((struct task_struct *)task, cgroups);
     u64 key = read_cgroups(css_set, 0);
-    u32 slot = slot_of(&cset_slots, key);
+    u32 slot = slot_of(&thread_slots, key);
     if (slot)
         return slot;
 
-    slot = take_slot(POOL_CSETS, &free_csets, CSET_SLOTS, from, task);
+    slot = take_slot(POOL_CSETS, from, task);
     struct traced_cset *cset = slot_in(&csets, slot);
-    const struct traced_cset *source = slot_in(&csets, from);
     const struct control *shared = slot_in(&control, 0);
-    if (!slot || !cset || !source || !shared) {
+    if (!slot || !cset || !shared) {
         note_stray(from);
         return from;
     }
     /* At the start nobody's tenant is known, so each set stands alone. */
-    cset->account = shared->adopted ? source->account : (u16)slot;
+    const struct traced_cset *source = shared->adopted ? slot_in(&csets, from) : NULL;
+    cset->account = source ? source->account : (u16)slot;
     cset->key = read_cgroups(css_set, slot);
     init_counters(&cset->counters);
-    u32 winner = publish(POOL_CSETS, &cset_slots, key, slot); /* a loser is freed as empty */
+    u32 winner = publish(POOL_CSETS, &thread_slots, key, slot); /* a loser is freed as empty */
     flag_changed(POOL_CSETS, slot);
     wake_daemon();
     if (!winner)
@@ -149,17 +156,22 @@ static __always_inline void enter_cset(struct traced_cset *cset)
         cset->filled_ns = bpf_ktime_get_boot_ns();
 }
 
-static __always_inline void leave_cset(u32 slot, const u64 *times)
+struct state_times {
+    u64 ns[STATE_COUNT];
+};
+
+__noinline int leave_cset(u32 slot, const struct state_times *times)
 {
     struct traced_cset *cset = slot_in(&csets, slot);
-    if (!cset)
-        return;
-    add_times(cset->counters.left_ns, times);
+    if (!cset || !times)
+        return 0;
+    add_times(cset->counters.left_ns, times->ns);
     if (__sync_fetch_and_add(&cset->counters.threads, -1) == 1) {
         cset->emptied_ns = bpf_ktime_get_boot_ns();
         flag_changed(POOL_CSETS, slot);
         wake_daemon();
     }
+    return 0;
 }
 
 __noinline int change_cset(u32 slot, u32 to)
@@ -175,7 +187,7 @@ __noinline int change_cset(u32 slot, u32 to)
     u32 from = __sync_lock_test_and_set(&thread->cset, to);
     thread->throttled_ns = UNKNOWN_CLOCK;
     flag_changed(POOL_THREADS, slot);
-    leave_cset(from, times);
+    leave_cset(from, (struct state_times *)times);
     return 0;
 }
 
@@ -208,7 +220,7 @@ __noinline int move_thread(u64 task, bool late)
     if (!thread->process || process->counters.partial)
         note_loss(to, LOSS_EXITS);
 
-    settle_thread(slot, bpf_ktime_get_boot_ns());
+    settle_thread(thread, bpf_ktime_get_boot_ns());
     return change_cset(slot, to);
 }
 
@@ -271,7 +283,7 @@ __noinline u32 process_of(u64 address, u64 tag, u32 cset, bool partial)
     if (slot)
         return slot;
 
-    slot = take_slot(POOL_PROCESSES, &free_processes, PROCESS_SLOTS, cset, address);
+    slot = take_slot(POOL_PROCESSES, cset, address);
     struct traced_process *process = slot_in(&processes, slot);
     if (!slot || !process) {
         note_lost_exit(cset, parent_of(address));
@@ -287,28 +299,28 @@ __noinline u32 process_of(u64 address, u64 tag, u32 cset, bool partial)
         init_counters(&process->counters);
         flag_changed(POOL_PROCESSES, slot);
     } else {
-        return_slot(POOL_PROCESSES, &free_processes, slot);
+        return_slot(POOL_PROCESSES, slot);
     }
     if (!winner)
         note_lost_exit(cset, parent_of(address));
     return winner;
 }
 
-static __always_inline void report_exit(const struct traced_process *process,
-                                        const struct traced_thread *last, u64 now)
+__noinline int report_exit(const struct traced_process *process, const struct traced_thread *last,
+                           u64 now)
 {
+    if (!process || !last)
+        return 0;
     struct task_struct *task = (struct task_struct *)last->task;
     struct signal_struct *signal = BPF_CORE_READ(task, signal);
-    const struct traced_cset *cset = slot_in(&csets, last->cset);
-    if (!cset || BPF_CORE_READ(signal, live.counter) || BPF_CORE_READ(task, flags) & PF_KTHREAD)
-        return;
+    if (BPF_CORE_READ(signal, live.counter) || BPF_CORE_READ(task, flags) & PF_KTHREAD)
+        return 0;
     bool allowed = MAY_SEND(DROP_EXITS, &exits, EXIT_RING_BYTES, struct exit_event, last);
     struct exit_event *event = allowed ? bpf_ringbuf_reserve(&exits, sizeof(*event), 0) : NULL;
     if (!event) {
         if (allowed)
             count_drop(DROP_EXITS);
-        note_lost_exit(last->cset, process->identity.parent);
-        return;
+        return note_lost_exit(last->cset, process->identity.parent);
     }
     u32 parent_slot = slot_of(&process_slots, process->identity.parent);
     struct traced_process *parent = slot_in(&processes, parent_slot);
@@ -329,12 +341,14 @@ static __always_inline void report_exit(const struct traced_process *process,
     u32 peak_pages = (u32)BPF_CORE_READ(signal, maxrss);
     event->peak_pages = peak_pages > process->earlier_pages ? peak_pages : 0;
     event->cset = last->cset;
-    event->cset_serial = cset->counters.serial;
+    const struct traced_cset *cset = slot_in(&csets, last->cset);
+    event->cset_serial = cset ? cset->counters.serial : 0;
     event->wait_status = BPF_CORE_READ(signal, flags) & SIGNAL_GROUP_EXIT
                              ? BPF_CORE_READ(signal, group_exit_code)
                              : BPF_CORE_READ(task, exit_code);
     event->oom_killed = BPF_CORE_READ(signal, oom_mm) && event->wait_status == SIGKILL;
     bpf_ringbuf_submit(event, 0);
+    return 0;
 }
 
 /* The last thread to leave ends the process. That is before its parent or its cgroup can know. */
@@ -359,7 +373,7 @@ __noinline int leave_settled_process(u32 thread_slot, u64 now)
     process->counters.serial = 0;
     bpf_map_delete_elem(&process_slots, &key);
     flag_changed(POOL_PROCESSES, slot);
-    return_slot(POOL_PROCESSES, &free_processes, slot);
+    return_slot(POOL_PROCESSES, slot);
     return 0;
 }
 
@@ -367,7 +381,7 @@ __noinline int leave_settled_process(u32 thread_slot, u64 now)
 static __always_inline void leave_process(u32 slot)
 {
     u64 now = bpf_ktime_get_boot_ns();
-    settle_thread(slot, now);
+    settle_thread(slot_in(&threads, slot), now);
     leave_settled_process(slot, now);
 }
 
@@ -386,10 +400,10 @@ __noinline int free_thread(u32 slot)
         ADD(shared->waiting, -1);
     add_times(shared->left_ns, thread->state_ns);
     flag_changed(POOL_THREADS, slot);
-    leave_cset(thread->cset, thread->state_ns);
+    leave_cset(thread->cset, (struct state_times *)thread->state_ns);
     thread->task = 0;
     bpf_map_delete_elem(&thread_slots, &task);
-    return_slot(POOL_THREADS, &free_threads, slot);
+    return_slot(POOL_THREADS, slot);
     return 0;
 }
 
@@ -417,7 +431,7 @@ static __always_inline void note_untraced(u64 task, u32 cset)
  */
 __noinline u32 adopt_thread(u64 task, u64 tag, u64 now, u32 from, bool is_new)
 {
-    u32 slot = take_slot(POOL_THREADS, &free_threads, THREAD_SLOTS, from, task);
+    u32 slot = take_slot(POOL_THREADS, from, task);
     struct traced_thread *thread = slot_in(&threads, slot);
     if (!slot || !thread) {
         note_untraced(task, is_new ? cset_of(task, from) : from);
@@ -431,7 +445,7 @@ __noinline u32 adopt_thread(u64 task, u64 tag, u64 now, u32 from, bool is_new)
     u32 winner = publish(POOL_THREADS, &thread_slots, task, slot);
     if (winner != slot) {
         thread->task = 0;
-        return_slot(POOL_THREADS, &free_threads, slot);
+        return_slot(POOL_THREADS, slot);
         if (!winner)
             note_untraced(task, is_new ? cset_of(task, from) : from);
         return 0;
@@ -450,7 +464,7 @@ __noinline u32 adopt_thread(u64 task, u64 tag, u64 now, u32 from, bool is_new)
     ADD(process->counters.threads, 1);
     /* If it has moved since it was published, that cgroup set stands. */
     if (__sync_val_compare_and_swap(&thread->cset, 0, cset_slot) != 0)
-        leave_cset(cset_slot, thread->state_ns);
+        leave_cset(cset_slot, (struct state_times *)thread->state_ns);
     thread->process = process_slot;
     thread->tag = process->identity.tag;
     __sync_lock_test_and_set(&thread->mark, MARK(now, STATE_OTHER));

@@ -52,16 +52,15 @@ static __always_inline bool is_latch_only(u32 found)
 }
 
 /* For a poll, select or epoll wait in which nothing has happened. */
-__noinline u32 quiet_state(u32 slot)
+__noinline u32 quiet_state(const struct traced_thread *thread)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     const struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
     if (!process)
         return STATE_IDLE;
     bool calling = process->open_calls > 0, holding = holds_request(thread, process);
     if (!calling && !holding)
         return STATE_IDLE;
-    u32 found = survey(slot, thread);
+    u32 found = survey(thread);
     if (calling && found & (FOUND_CALL | FOUND_MORE))
         return STATE_NETWORK;
     if (!holding || found & (FOUND_SOCKET | FOUND_MORE))
@@ -90,9 +89,8 @@ static __always_inline u64 channel_verdict(const struct traced_thread *thread, u
 }
 
 /* For a wait that this socket has ended. */
-__noinline u64 socket_verdict(u32 slot, u64 file, u64 ns, u64 now)
+__noinline u64 socket_verdict(const struct traced_thread *thread, u64 file, u64 ns, u64 now)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     u32 role = socket_role(file);
@@ -115,10 +113,9 @@ __noinline u64 socket_verdict(u32 slot, u64 file, u64 ns, u64 now)
 }
 
 /* For one that an eventfd or a signalfd has ended. */
-__noinline u64 latch_verdict(u32 slot, u64 file, u64 ns, u64 now)
+__noinline u64 latch_verdict(struct traced_thread *thread, u64 file, u64 ns, u64 now)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
-    const struct traced_thread *waker = thread ? slot_in(&threads, thread->handoffs.waker) : NULL;
+    struct traced_thread *waker = thread ? slot_in(&threads, thread->handoffs.waker) : NULL;
     const struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
     const struct traced_process *other = waker ? slot_in(&processes, waker->process) : NULL;
     if (!process || !other)
@@ -126,17 +123,16 @@ __noinline u64 latch_verdict(u32 slot, u64 file, u64 ns, u64 now)
     if (thread->call == CALL_READ && !holds_request(thread, process))
         return WHOLLY(STATE_IDLE);
     if (!holds_request(thread, process) ||
-        (thread->call != CALL_READ && !is_latch_only(survey(slot, thread))))
-        return WHOLLY(thread->call == CALL_READ ? STATE_IDLE : quiet_state(slot));
+        (thread->call != CALL_READ && !is_latch_only(survey(thread))))
+        return WHOLLY(thread->call == CALL_READ ? STATE_IDLE : quiet_state(thread));
     /* A waker that serves nothing is a helper, which has been working for it. */
     if (thread->handoffs.waker && !is_lately(other->served_at, now) && other->open_requests <= 0)
         return WHOLLY(file_state(file));
-    inherit_disk(slot, thread->handoffs.waker, ns, now);
+    inherit_disk(thread, waker, ns, now);
     return WHOLLY(STATE_LOCK);
 }
 
-static __always_inline u64 file_verdict(u32 slot, const struct traced_thread *thread, u64 file,
-                                        u64 ns, u64 now)
+static __always_inline u64 file_verdict(struct traced_thread *thread, u64 file, u64 ns, u64 now)
 {
     u32 type = file_type(file);
     if (USUALLY(type == S_IFIFO)) {
@@ -144,14 +140,13 @@ static __always_inline u64 file_verdict(u32 slot, const struct traced_thread *th
         return reads ? channel_verdict(thread, STATE_PIPE, ns, now) : WHOLLY(STATE_PIPE);
     }
     if (type == S_IFSOCK)
-        return socket_verdict(slot, file, ns, now);
-    return is_latch(file) ? latch_verdict(slot, file, ns, now) : WHOLLY(file_state(file));
+        return socket_verdict(thread, file, ns, now);
+    return is_latch(file) ? latch_verdict(thread, file, ns, now) : WHOLLY(file_state(file));
 }
 
 /* For a futex wait that no thread has handed on. */
-__noinline u64 timeout_verdict(u32 slot, u64 ns, u64 now)
+__noinline u64 timeout_verdict(struct traced_thread *thread, u64 ns, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
     if (!process || thread->wakeup == WAKEUP_PLAIN)
         return WHOLLY(STATE_IDLE);
@@ -165,7 +160,7 @@ __noinline u64 timeout_verdict(u32 slot, u64 ns, u64 now)
     /* Of two contenders, one may always get the lock between two tries. */
     if (is_lock_word(&process->contention, thread->word) && had_turn)
         note_contention(&process->contention, ns, now, 1);
-    u64 contending = still_contending_ns(slot, now);
+    u64 contending = still_contending_ns(thread, now);
     if (contending)
         return VERDICT(STATE_LOCK, contending);
 
@@ -177,13 +172,13 @@ __noinline u64 timeout_verdict(u32 slot, u64 ns, u64 now)
     return WHOLLY(sleeps ? STATE_SLEEP : STATE_IDLE);
 }
 
-__noinline u64 handoff_verdict(u32 slot, u64 ns, u64 now)
+__noinline u64 handoff_verdict(struct traced_thread *thread, u64 ns, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     struct handoffs *handoffs = &thread->handoffs;
-    u64 held = contended_part(slot, handoffs->waker, ns, now);
+    struct traced_thread *waker = slot_in(&threads, handoffs->waker);
+    u64 held = contended_part(thread, waker, ns, now);
 
     /* The brief waits inside a lock's own workings must not hide it. */
     bool brief = ns + tried_ns(thread) <= BRIEF_NS;
@@ -194,7 +189,7 @@ __noinline u64 handoff_verdict(u32 slot, u64 ns, u64 now)
         handoffs->tried = 0;
     }
     if (held)
-        inherit_disk(slot, handoffs->waker, held, now);
+        inherit_disk(thread, waker, held, now);
     return VERDICT(STATE_LOCK, held);
 }
 
@@ -213,9 +208,8 @@ static __always_inline u32 async_state(const struct traced_thread *thread)
 }
 
 /* Room to write and errors do not show as input: they are taken for a socket's, else a pipe's. */
-__noinline u32 unready_state(u32 slot)
+__noinline u32 unready_state(const struct traced_thread *thread)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return STATE_OTHER;
     u32 state = handed_request_state(thread->task, 0);
@@ -225,7 +219,7 @@ __noinline u32 unready_state(u32 slot)
         return state;
     if (thread->wakeup == WAKEUP_UNSEEN || thread->call == CALL_EPOLL)
         return STATE_IDLE;
-    u32 found = (u32)walk_set(slot, false);
+    u32 found = (u32)walk_set(thread, false);
     return found & FOUND_SENDING   ? STATE_NETWORK
            : found & FOUND_SOCKET  ? STATE_IDLE
            : found & FOUND_PIPE    ? STATE_PIPE
@@ -248,6 +242,7 @@ static long match_writer(u32 step, struct writer_search *search)
         search->found = task;
     return search->found != 0;
 }
+REPEATABLE(match_writer);
 
 /* The one among the children of `parent`, before `link`, whose output is this pipe. */
 __noinline u64 find_writer(u64 file, u64 parent, u64 link)
@@ -255,7 +250,7 @@ __noinline u64 find_writer(u64 file, u64 parent, u64 link)
     u64 head = parent + OFFSET_IN(struct task_struct, children);
     struct writer_search search = {WORD_IN(struct file, file, private_data), head,
                                    link ? link : head};
-    bpf_loop(RELATIVES_MAX, match_writer, &search, 0);
+    REPEAT(RELATIVES_MAX, match_writer, &search);
     return search.found;
 }
 
@@ -287,7 +282,7 @@ static __always_inline bool polls_busy_input(const struct traced_thread *thread)
 }
 
 /* What a wait that nothing has ended seems to be for, or STATE_POLLING if there is no telling. */
-static __always_inline u32 apparent_state(u32 slot, const struct traced_thread *thread)
+static __always_inline u32 apparent_state(const struct traced_thread *thread)
 {
     const struct traced_process *process = slot_in(&processes, thread->process);
     if (!process)
@@ -308,7 +303,7 @@ static __always_inline u32 apparent_state(u32 slot, const struct traced_thread *
                    ? STATE_IDLE
                    : STATE_POLLING;
     default: {
-        u32 state = quiet_state(slot);
+        u32 state = quiet_state(thread);
         if (state != STATE_IDLE)
             return state;
         if (process->counters.threads == 1 && has_children(thread->task))
@@ -316,35 +311,33 @@ static __always_inline u32 apparent_state(u32 slot, const struct traced_thread *
         else if (polls_busy_input(thread))
             state = STATE_PIPE;
         return state == STATE_IDLE || listens(thread->task) ||
-                       survey(slot, thread) & (FOUND_SOCKET | FOUND_MORE)
+                       survey(thread) & (FOUND_SOCKET | FOUND_MORE)
                    ? STATE_IDLE
                    : state;
     }
     }
 }
 
-__noinline u64 unended_verdict(u32 slot, u64 now)
+__noinline u64 unended_verdict(const struct traced_thread *thread, u64 now)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return WHOLLY(STATE_POLLING);
     if (thread->call != CALL_FUTEX)
-        return WHOLLY(apparent_state(slot, thread));
-    u64 contending = still_contending_ns(slot, now);
+        return WHOLLY(apparent_state(thread));
+    u64 contending = still_contending_ns(thread, now);
     return contending ? VERDICT(STATE_LOCK, contending) : WHOLLY(STATE_IDLE);
 }
 
-__noinline u64 poll_verdict(u32 slot, u64 ns, u64 now)
+__noinline u64 poll_verdict(struct traced_thread *thread, u64 ns, u64 now)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     u8 call = thread->call;
     u64 file = thread->file;
     if (call == CALL_FUTEX)
         return thread->handoffs.waker && thread->wakeup != WAKEUP_TIMER
-                   ? handoff_verdict(slot, ns, now)
-                   : timeout_verdict(slot, ns, now);
+                   ? handoff_verdict(thread, ns, now)
+                   : timeout_verdict(thread, ns, now);
     if (call == CALL_LOCK) {
         const struct traced_thread *waker = slot_in(&threads, thread->handoffs.waker);
         u64 busy = waker && thread->handoffs.waker ? busy_part(waker, ns, now) : 0;
@@ -353,41 +346,47 @@ __noinline u64 poll_verdict(u32 slot, u64 ns, u64 now)
     if (RARELY(call == CALL_AIO || call == CALL_RING))
         return WHOLLY(async_state(thread));
     if (call != CALL_READ) {
-        file = thread->wakeup == WAKEUP_TIMER ? 0 : ready_file(slot, thread);
+        file = thread->wakeup == WAKEUP_TIMER ? 0 : ready_file(thread);
         if (!file) {
-            u32 state = thread->wakeup == WAKEUP_TIMER ? STATE_IDLE : unready_state(slot);
-            return WHOLLY(state == STATE_IDLE ? quiet_state(slot) : state);
+            u32 state = thread->wakeup == WAKEUP_TIMER ? STATE_IDLE : unready_state(thread);
+            return WHOLLY(state == STATE_IDLE ? quiet_state(thread) : state);
         }
     }
-    u64 verdict = file_verdict(slot, thread, file, ns, now);
+    u64 verdict = file_verdict(thread, file, ns, now);
     /* New work may cut short a wait for an answer. */
     bool cut_short = RARELY(thread->flags & WAIT_CALLING) && call != CALL_READ &&
                      (MARK_STATE(verdict) == STATE_IDLE || !MARK_NS(verdict));
-    return cut_short && ns > BRIEF_NS && quiet_state(slot) == STATE_NETWORK ? WHOLLY(STATE_NETWORK)
-                                                                            : verdict;
+    return cut_short && ns > BRIEF_NS && quiet_state(thread) == STATE_NETWORK
+               ? WHOLLY(STATE_NETWORK)
+               : verdict;
 }
 
 /* Tells the daemon of a wait that lies partly in earlier windows. */
-__noinline int report_poll(u32 slot, u64 start_ns, u64 end_ns, u32 state)
+__noinline int report_poll(const struct traced_thread *thread, u64 start_ns, u64 end_ns, u32 state)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     const struct traced_process *process = thread ? slot_in(&processes, thread->process) : NULL;
     if (process && MAY_SEND(DROP_POLLS, &polls, POLL_RING_BYTES, struct poll_event, thread)) {
-        struct poll_event event = {start_ns, end_ns, thread->cset, process->identity.pid, state};
+        struct poll_event event;
+        __builtin_memset(&event, 0, sizeof(event)); /* an old verifier wants its padding set too */
+        event.start_ns = start_ns;
+        event.end_ns = end_ns;
+        event.cset = thread->cset;
+        event.pid = process->identity.pid;
+        event.state = state;
         bpf_ringbuf_output(&polls, &event, sizeof(event), BPF_RB_NO_WAKEUP);
     }
     return 0;
 }
 
 /* Charges a part of a `polling` wait. */
-static __always_inline void charge_poll(u32 slot, struct traced_thread *thread, u64 start_ns,
-                                        u64 end_ns, u32 state)
+static __always_inline void charge_poll(struct traced_thread *thread, u64 start_ns, u64 end_ns,
+                                        u32 state)
 {
     const struct control *shared = slot_in(&control, 0);
     if (start_ns >= end_ns)
         return;
     if (RARELY(shared && start_ns < shared->window_start_ns && !(thread->flags & WAIT_PARKED)))
-        report_poll(slot, start_ns, end_ns, state);
+        report_poll(thread, start_ns, end_ns, state);
     if (state == STATE_IDLE)
         thread->handoffs.busy_since = TICKS(end_ns);
     charge(thread, state, end_ns - start_ns);
@@ -400,9 +399,8 @@ static __always_inline u64 guessed_verdict(const struct traced_thread *thread)
 }
 
 /* What readers have been taking for idle stays so. */
-__noinline int charge_verdict(u32 slot, u64 start_ns, u64 end_ns, u64 verdict)
+__noinline int charge_verdict(struct traced_thread *thread, u64 start_ns, u64 end_ns, u64 verdict)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     u32 state = MARK_STATE(verdict) == STATE_POLLING ? STATE_SLEEP : MARK_STATE(verdict);
@@ -416,15 +414,15 @@ __noinline int charge_verdict(u32 slot, u64 start_ns, u64 end_ns, u64 verdict)
     u64 inherited = state == STATE_LOCK ? held * thread->handoffs.disk_share / WHOLE_SHARE : 0;
     thread->handoffs.disk_then += TICKS(inherited);
 
-    charge_poll(slot, thread, start_ns, end_ns - held, STATE_IDLE);
-    charge_poll(slot, thread, end_ns - held, end_ns - inherited, state);
-    charge_poll(slot, thread, end_ns - inherited, end_ns, STATE_DISK);
+    charge_poll(thread, start_ns, end_ns - held, STATE_IDLE);
+    charge_poll(thread, end_ns - held, end_ns - inherited, state);
+    charge_poll(thread, end_ns - inherited, end_ns, STATE_DISK);
     return 0;
 }
 
 /* Charges a `polling` wait, now that the thread is being woken. */
-static __always_inline void end_poll(u32 slot, struct traced_thread *thread,
-                                     const struct interval *wait, bool closely)
+static __always_inline void end_poll(struct traced_thread *thread, const struct interval *wait,
+                                     bool closely)
 {
     /* Where switches are most, stages of a pipeline pass data on as fast as they can. */
     if (USUALLY(thread->flags & WAIT_PIPE && wait->end_ns - wait->start_ns < HURRIED_NS &&
@@ -433,11 +431,11 @@ static __always_inline void end_poll(u32 slot, struct traced_thread *thread,
         thread->handoffs.waker = 0;
         return;
     }
-    u64 verdict = closely ? poll_verdict(slot, wait->end_ns - wait->start_ns, wait->end_ns)
+    u64 verdict = closely ? poll_verdict(thread, wait->end_ns - wait->start_ns, wait->end_ns)
                   : thread->polled_as == STATE_POLLING ? guessed_verdict(thread)
                                                        : WHOLLY(thread->polled_as);
     u32 state = thread->polled_as = MARK_STATE(verdict);
-    charge_verdict(slot, wait->start_ns, wait->end_ns, verdict);
+    charge_verdict(thread, wait->start_ns, wait->end_ns, verdict);
     if (state != STATE_SLEEP && state != STATE_NETWORK && thread->call != CALL_LOCK) {
         thread->handoffs.woken_at = TICKS(wait->end_ns);
         thread->handoffs.run_then = TICKS(thread->state_ns[STATE_RUNNING]);
@@ -449,20 +447,17 @@ static __always_inline void end_poll(u32 slot, struct traced_thread *thread,
 }
 
 /* Charges a long wait as far as it has come. It may be called from any CPU. */
-static __always_inline void settle_poll(u32 slot, u64 now)
+static __always_inline void settle_poll(struct traced_thread *thread, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     struct interval wait;
-    if (!thread)
-        return;
     u64 mark = FRESH(thread->mark);
     if (MARK_STATE(mark) != STATE_POLLING)
         return;
-    u64 verdict = unended_verdict(slot, now);
+    u64 verdict = unended_verdict(thread, now);
     u32 state = MARK_STATE(verdict);
     if (state == STATE_POLLING || !replace_mark(thread, mark, STATE_POLLING, now, &wait))
         return;
-    charge_verdict(slot, wait.start_ns, wait.end_ns, verdict);
+    charge_verdict(thread, wait.start_ns, wait.end_ns, verdict);
     if (FRESH(thread->mark) == MARK(wait.end_ns, STATE_POLLING))
         thread->flags =
             (thread->flags & ~WAIT_PARKED) | WAIT_LONG | (state == STATE_IDLE ? WAIT_PARKED : 0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shares.bpf.h"
+#include "uses.bpf.h"
 
 #define UNKNOWN_CLOCK (~0ULL)
 #define IDLE_EXIT_NS 1000000ULL /* no idle CPU takes longer to wake */
@@ -50,32 +51,41 @@ __noinline u64 throttling_clock(u64 address)
 struct walk {
     struct traced_cpu *cpu;
     struct traced_thread *thread;
-    struct traced_cset *own;
     u64 latest, start_ns, cursor_ns;
     u64 self_ns, idle_ns, foreign_ns;
     u64 scale;
+    u64 outside; /* its cgroup set lies in no container */
 };
 
 #define RELATION_IDLE (-1)
 #define RELATION_SELF (-2)
 
-/* One of the above, or else how many containers the waiter shares with the holder of a turn. */
-static __always_inline int relation(const struct walk *walk, const struct turn *turn)
+/* For two different cgroup sets. */
+__noinline int relation_of_sets(u32 own_slot, u32 other_slot)
 {
-    const struct traced_cset *own = walk->own;
+    const struct traced_cset *set = slot_in(&csets, own_slot);
+    if (!set || !set->depth)
+        return 0;
+    u16 containers[NESTING_MAX];
+    __builtin_memcpy(containers, set->containers, sizeof(containers));
+    u32 common = 0, own_depth = set->depth;
+    if (!(set = slot_in(&csets, other_slot)))
+        return 0;
+    u32 depth = MIN(own_depth, set->depth);
+    while (common < NESTING_MAX && common < depth && containers[common] == set->containers[common])
+        common++;
+    return common == own_depth ? RELATION_SELF : (int)common;
+}
+
+/* One of the above, or else how many containers the waiter shares with the holder of a turn. */
+static __always_inline int relation(const struct traced_thread *thread, bool outside,
+                                    const struct turn *turn)
+{
+    if (turn->cset == thread->cset)
+        return outside && turn->process != thread->process ? 0 : RELATION_SELF;
     if (turn->cset == IDLE_CSET)
         return RELATION_IDLE;
-    if (turn->cset == walk->thread->cset)
-        return own->outside && turn->process != walk->thread->process ? 0 : RELATION_SELF;
-
-    const struct traced_cset *other = slot_in(&csets, turn->cset);
-    if (!other || !own->depth)
-        return 0;
-    u32 common = 0, depth = MIN(own->depth, other->depth);
-    while (common < NESTING_MAX && common < depth &&
-           own->containers[common] == other->containers[common])
-        common++;
-    return common == own->depth ? RELATION_SELF : (int)common;
+    return outside ? 0 : relation_of_sets(thread->cset, turn->cset);
 }
 
 /* Steps back over one turn, and gives the part of the wait that it covers. */
@@ -94,7 +104,7 @@ static long classify_turn(u32 index, struct walk *walk)
 {
     struct turn turn;
     u64 covered = step_back(walk, index, &turn);
-    int related = relation(walk, &turn);
+    int related = relation(walk->thread, walk->outside, &turn);
     if (related == RELATION_SELF)
         walk->self_ns += covered;
     else if (related == RELATION_IDLE)
@@ -103,6 +113,7 @@ static long classify_turn(u32 index, struct walk *walk)
         walk->foreign_ns += covered;
     return walk->cursor_ns <= walk->start_ns;
 }
+REPEATABLE(classify_turn);
 
 static __always_inline void enter_blame(const struct traced_thread *thread, u32 culprit, u64 ns)
 {
@@ -125,22 +136,20 @@ static __always_inline void enter_blame(const struct traced_thread *thread, u32 
 }
 
 /* Blame is added in whole quanta, with the rest carried over, to spare most map updates. */
-static __always_inline void add_blame(struct traced_thread *thread, u32 culprit, u64 ns)
+__noinline int blame_other(struct traced_thread *thread, u32 culprit, u32 common, u64 ns)
 {
+    if (!thread)
+        return 0;
+    u64 level = (u64)common - 1;
+    OPAQUE(level);
+    struct traced_cset *own = level < NESTING_MAX ? slot_in(&csets, thread->cset) : NULL;
+    if (own)
+        ADD(own->behind_sibling_ns[level % NESTING_MAX], ns);
     u64 owed = thread->unblamed_ns + ns;
     thread->unblamed_ns = owed % BLAME_QUANTUM_NS;
     if (RARELY(owed >= BLAME_QUANTUM_NS))
         enter_blame(thread, culprit, owed - owed % BLAME_QUANTUM_NS);
-}
-
-static __always_inline void blame_other(const struct walk *walk, const struct turn *turn,
-                                        int common, u64 ns)
-{
-    u64 level = (u64)common - 1;
-    OPAQUE(level);
-    if (level < NESTING_MAX)
-        ADD(walk->own->behind_sibling_ns[level], ns);
-    add_blame(walk->thread, turn->cset, ns);
+    return 0;
 }
 
 /* Blames `foreign_ns` on the latest turns, since the throttled part of a wait comes first. */
@@ -148,14 +157,15 @@ static long blame_turn(u32 index, struct walk *walk)
 {
     struct turn turn;
     u64 covered = step_back(walk, index, &turn);
-    int related = relation(walk, &turn);
+    int related = relation(walk->thread, walk->outside, &turn);
     if (related >= 0) {
         covered = MIN(covered, walk->foreign_ns);
         walk->foreign_ns -= covered;
-        blame_other(walk, &turn, related, covered * walk->scale / SCALE_ONE);
+        blame_other(walk->thread, turn.cset, related, covered * walk->scale / SCALE_ONE);
     }
     return walk->cursor_ns <= walk->start_ns || walk->foreign_ns == 0;
 }
+REPEATABLE(blame_turn);
 
 static __always_inline u64 take_from(u64 *store, u64 wanted)
 {
@@ -169,17 +179,19 @@ static __always_inline u64 take_from(u64 *store, u64 wanted)
  * first. Up to `throttled_ns` was throttled; `limited` says that a CPU left idle means the same.
  * Where the CPU's turns do not reach back far enough, those that are known stand for the rest.
  */
-__noinline u64 divide_wait(u32 slot, u64 start_ns, u64 end_ns, u64 throttled_ns, bool limited)
+__noinline u64 divide_wait(struct traced_thread *thread, u64 start_ns, u64 end_ns, u64 throttled_ns,
+                           bool limited)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     struct traced_cpu *cpu = slot_in(&cpus, thread->cpu);
-    struct traced_cset *own = slot_in(&csets, thread->cset);
-    if (!cpu || !own)
+    if (!cpu)
         return 0;
-    struct walk walk = {cpu, thread, own, cpu->latest_turn, start_ns, end_ns};
-    bpf_loop(TURNS, classify_turn, &walk, 0);
+    struct walk walk = {cpu, thread, cpu->latest_turn, start_ns, end_ns};
+    const struct traced_cset *own = slot_in(&csets, thread->cset);
+    walk.outside = own ? own->outside : 0;
+    OPAQUE(walk.outside);
+    REPEAT(TURNS, classify_turn, &walk);
 
     if (limited && walk.idle_ns > throttled_ns + IDLE_EXIT_NS)
         throttled_ns = walk.idle_ns;
@@ -200,41 +212,41 @@ __noinline u64 divide_wait(u32 slot, u64 start_ns, u64 end_ns, u64 throttled_ns,
 
     walk.cursor_ns = end_ns;
     if (walk.foreign_ns)
-        bpf_loop(TURNS, blame_turn, &walk, 0);
+        REPEAT(TURNS, blame_turn, &walk);
     return throttled;
 }
 
 /* Charges an interval of waiting that ends with the group's throttling clock at `clock`. */
-static __always_inline void charge_wait(u32 slot, struct traced_thread *thread,
-                                        const struct interval *wait, u64 clock)
+static __always_inline void charge_wait(struct traced_thread *thread, const struct interval *wait,
+                                        u64 clock)
 {
     u64 before = thread->throttled_ns;
     u64 throttled = clock > before ? clock - before : 0;
     bool limited = throttled || (clock && before == UNKNOWN_CLOCK);
     thread->throttled_ns = clock > before || before == UNKNOWN_CLOCK ? clock : before;
-    divide_wait(slot, wait->start_ns, wait->end_ns, throttled, limited);
+    divide_wait(thread, wait->start_ns, wait->end_ns, throttled, limited);
 }
 
 /* The fast path, for a wait within one turn. Does nothing, and gives false, for a longer one. */
 static __always_inline bool charge_simple_wait(struct traced_cpu *cpu, struct traced_thread *thread,
-                                               struct traced_cset *own, const struct interval *wait)
+                                               bool outside, const struct interval *wait)
 {
     const struct turn *turn = &cpu->turns[cpu->latest_turn % TURNS];
-    const struct walk walk = {cpu, thread, own};
     if (RARELY(turn->start_ns > wait->start_ns))
         return false;
-    int related = relation(&walk, turn);
+    int related = relation(thread, outside, turn);
     u64 ns = wait->end_ns - wait->start_ns;
     charge(thread, related == RELATION_SELF ? STATE_QUEUE_SELF : STATE_QUEUE_OTHER, ns);
-    if (related >= 0)
-        blame_other(&walk, turn, related, ns);
+    if (related == 0 && USUALLY(thread->unblamed_ns + ns < BLAME_QUANTUM_NS))
+        thread->unblamed_ns += ns;
+    else if (related >= 0)
+        blame_other(thread, turn->cset, related, ns);
     return true;
 }
 
 /* Charges a wait for a CPU as far as it has come. It may be called from any CPU. */
-__noinline int settle_wait(u32 slot, u64 now)
+__noinline int settle_wait(struct traced_thread *thread, u64 now)
 {
-    struct traced_thread *thread = slot_in(&threads, slot);
     struct interval wait;
     if (!thread)
         return 0;
@@ -249,24 +261,37 @@ __noinline int settle_wait(u32 slot, u64 now)
         clock = throttling_clock((u64)group);
         if (BPF_CORE_READ(group, throttle_count)) {
             /* Throttled now. An idle CPU's clock stands still, so `now` stands for no bound. */
-            u64 throttled = divide_wait(slot, wait.start_ns, wait.end_ns, now, true);
+            u64 throttled = divide_wait(thread, wait.start_ns, wait.end_ns, now, true);
             if (thread->throttled_ns != UNKNOWN_CLOCK)
                 thread->throttled_ns += throttled;
             return 0;
         }
     }
-    charge_wait(slot, thread, &wait, clock);
+    charge_wait(thread, &wait, clock);
+    return 0;
+}
+
+__noinline int carry(struct counters *counters, u64 index)
+{
+    if (!counters)
+        return 0;
+    u64 key = CARRY_KEY(counters->serial, index);
+    add_to_entry(&carries, &key, 1ULL << 32);
+    counters->carried = 1;
     return 0;
 }
 
 static __always_inline void count_in(struct counters *counters, u32 *count, u64 index, u64 ns)
 {
     ADD(counters->waited_ns, ns);
-    if (USUALLY(__sync_fetch_and_add(count, 1) != ~0U))
-        return;
-    u64 key = CARRY_KEY(counters->serial, index);
-    add_to_entry(&carries, &key, 1ULL << 32);
-    counters->carried = 1;
+    if (RARELY(__sync_fetch_and_add(count, 1) == ~0U))
+        carry(counters, index);
+}
+
+/* Apart, as the verifier would follow each of its branches through all that comes after. */
+__noinline u64 bucket_of(u64 ns)
+{
+    return histogram_bucket(ns);
 }
 
 /* Where switches are many, waits are short; looking those up is cheaper than working them out. */
@@ -275,8 +300,7 @@ static __always_inline u64 bucket_of_wait(u64 ns)
     const struct control *shared = slot_in(&control, 0);
     u64 index = ns / SHORT_WAIT_NS;
     OPAQUE(index);
-    return USUALLY(shared && index < SHORT_WAITS) ? shared->short_buckets[index]
-                                                  : histogram_bucket(ns);
+    return USUALLY(shared && index < SHORT_WAITS) ? shared->short_buckets[index] : bucket_of(ns);
 }
 
 /* Gives its bucket. */
@@ -291,19 +315,35 @@ static __always_inline u64 count_node_wait(struct traced_cpu *cpu, u64 ns)
 }
 
 /* Enters a whole wait in the histograms of the node, the cgroup set and the process. */
-static __always_inline void count_wait(struct traced_cpu *cpu, struct traced_thread *thread,
+static __always_inline void count_wait(struct traced_cpu *cpu, struct traced_process *process,
                                        struct traced_cset *own, u64 ns)
 {
     u64 bucket = count_node_wait(cpu, ns);
     count_in(&own->counters, &own->waits[bucket], bucket, ns);
 
-    struct traced_process *process = slot_in(&processes, thread->process);
     u64 coarse = (bucket + 1) / 2;
     OPAQUE(coarse);
     if (RARELY(coarse >= HISTOGRAM_BUCKETS / 2))
         coarse = HISTOGRAM_BUCKETS / 2 - 1;
-    if (process)
+    if (!process)
+        return;
+    /* Nobody else adds to the counts of a lone thread, and atomics are slow. */
+    if (process->counters.threads == 1 && USUALLY(process->waits[coarse] != ~0U)) {
+        process->counters.waited_ns += ns;
+        process->waits[coarse]++;
+    } else {
         count_in(&process->counters, &process->waits[coarse], coarse, ns);
+    }
+}
+
+/* The same, off the hot path. It gives whether the cgroup set lies in no container. */
+__noinline u32 count_rare_wait(struct traced_thread *thread, u64 ns, bool waited)
+{
+    struct traced_cpu *cpu = slot_in(&cpus, bpf_get_smp_processor_id());
+    struct traced_cset *own = cpu && thread ? slot_in(&csets, thread->cset) : NULL;
+    if (own && waited)
+        count_wait(cpu, slot_in(&processes, thread->process), own, ns);
+    return own && own->outside;
 }
 
 /* Called before the mark becomes STATE_WAITING, since a reader on another CPU needs these. */
@@ -323,6 +363,9 @@ static __always_inline void begin_turn(struct traced_cpu *cpu, u32 cset, u32 pro
     const struct turn *last = &cpu->turns[latest % TURNS];
     if (last->cset == cset && (!outside || last->process == process))
         return;
+    if (cpu->turn_logged)
+        log_turn(&cpu->uses, last, now);
+    cpu->turn_logged = !outside && cset != IDLE_CSET;
     cpu->turns[(latest + 1) % TURNS] = (struct turn){now, cset, process};
     FRESH(cpu->latest_turn) = latest + 1;
 }

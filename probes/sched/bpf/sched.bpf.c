@@ -14,15 +14,15 @@ static __always_inline struct traced_cpu *this_cpu(void)
 }
 
 /* A `polling` wait is looked at `closely` only by the programs that see nearly all of them end. */
-static __always_inline void charge_interval(u32 slot, struct traced_thread *thread,
+static __always_inline void charge_interval(struct traced_thread *thread,
                                             const struct task_struct *task,
                                             const struct interval *past, bool closely)
 {
     if (RARELY(past->state == STATE_WAITING)) {
         struct cfs_rq *group = limited_group(task);
-        charge_wait(slot, thread, past, group ? throttling_clock(number_of(group)) : 0);
+        charge_wait(thread, past, group ? throttling_clock(number_of(group)) : 0);
     } else if (past->state == STATE_POLLING) {
-        end_poll(slot, thread, past, closely);
+        end_poll(thread, past, closely);
     } else {
         if (RARELY(past->state == STATE_IDLE))
             thread->handoffs.busy_since = TICKS(past->end_ns);
@@ -31,8 +31,7 @@ static __always_inline void charge_interval(u32 slot, struct traced_thread *thre
 }
 
 /* Puts a thread in a state and charges the one that it was in. */
-static __always_inline void change_state(struct traced_cpu *cpu, u32 slot,
-                                         struct traced_thread *thread,
+static __always_inline void change_state(struct traced_cpu *cpu, struct traced_thread *thread,
                                          const struct task_struct *task, u32 state, u64 now,
                                          bool closely)
 {
@@ -40,28 +39,35 @@ static __always_inline void change_state(struct traced_cpu *cpu, u32 slot,
     if (!enter_state(thread, state, now, &past))
         return;
     cpu->waiting += (state == STATE_WAITING) - (past.state == STATE_WAITING);
-    charge_interval(slot, thread, task, &past, closely);
+    charge_interval(thread, task, &past, closely);
 }
 
 /* The same for a thread that gets the CPU, and has nearly always been waiting for it. */
-static __always_inline void arrive(struct traced_cpu *cpu, u32 slot, struct traced_thread *thread,
-                                   const struct task_struct *task, u64 now, bool closely)
+static __always_inline void arrive(struct traced_cpu *cpu, struct traced_thread *thread,
+                                   const struct task_struct *task, u64 now, bool is_late,
+                                   bool closely)
 {
-    struct traced_cset *own = slot_in(&csets, thread->cset);
     struct interval past;
-    if (!own)
-        return;
-    if (USUALLY(enter_state(thread, STATE_RUNNING, now, &past))) {
-        bool waited = past.state == STATE_WAITING;
-        if (RARELY(!waited || limited_group(task) || !charge_simple_wait(cpu, thread, own, &past)))
-            charge_interval(slot, thread, task, &past, closely);
-        if (USUALLY(waited)) {
-            cpu->waiting--;
-            count_wait(cpu, thread, own,
-                       USUALLY(now > thread->queued_ns) ? now - thread->queued_ns : 0);
-        }
+    bool entered = enter_state(thread, STATE_RUNNING, now, &past), outside;
+    bool waited = entered && past.state == STATE_WAITING;
+    u64 waited_ns = now - MIN(now, thread->queued_ns);
+    cpu->waiting -= waited;
+    struct traced_cset *own = !is_late && waited ? unspilled(&csets, thread->cset) : NULL;
+    struct traced_process *process = own ? unspilled(&processes, thread->process) : NULL;
+    if (USUALLY(process)) {
+        outside = own->outside;
+        count_wait(cpu, process, own, waited_ns);
+    } else {
+        outside = count_rare_wait(thread, waited_ns, waited);
     }
-    begin_turn(cpu, thread->cset, thread->process, own->outside, now);
+    if (is_late || RARELY(!waited || limited_group(task) ||
+                          !charge_simple_wait(cpu, thread, outside, &past))) {
+        if (waited && limited_group(task))
+            log_wait(&cpu->uses, thread, now);
+        if (entered)
+            charge_interval(thread, task, &past, closely);
+    }
+    begin_turn(cpu, thread->cset, thread->process, outside, now);
 }
 
 /*
@@ -76,19 +82,17 @@ static __always_inline u64 date_late_event(const struct traced_cpu *cpu, u64 clo
     return MIN(clock + cpu->clock_lag_ns, now);
 }
 
-static __always_inline void begin_late_wait(struct traced_cpu *cpu, u32 slot,
-                                            struct traced_thread *thread,
+static __always_inline void begin_late_wait(struct traced_cpu *cpu, struct traced_thread *thread,
                                             const struct task_struct *task, u64 woken, bool closely)
 {
     prepare_wait(thread, task, MAX(woken, MARK_NS(thread->mark)));
     thread->throttled_ns = UNKNOWN_CLOCK;
     if (thread->wakeup != WAKEUP_TIMER)
         thread->wakeup = WAKEUP_UNSEEN;
-    change_state(cpu, slot, thread, task, STATE_WAITING, woken, closely);
+    change_state(cpu, thread, task, STATE_WAITING, woken, closely);
 }
 
-static __always_inline void catch_up_wakeup(struct traced_cpu *cpu, u32 slot,
-                                            struct traced_thread *thread,
+static __always_inline void catch_up_wakeup(struct traced_cpu *cpu, struct traced_thread *thread,
                                             const struct task_struct *task, u64 now)
 {
     u32 state = MARK_STATE(thread->mark);
@@ -96,12 +100,11 @@ static __always_inline void catch_up_wakeup(struct traced_cpu *cpu, u32 slot,
         !task->sched_info.last_queued)
         return;
     u64 woken = date_late_event(cpu, task->sched_info.last_queued, now);
-    begin_late_wait(cpu, slot, thread, task, woken, true);
+    begin_late_wait(cpu, thread, task, woken, true);
 }
 
 /* For the task that has the CPU. A change in its count of turns shows that a switch was missed. */
-static __always_inline void catch_up_arrival(struct traced_cpu *cpu, u32 slot,
-                                             struct traced_thread *thread,
+static __always_inline void catch_up_arrival(struct traced_cpu *cpu, struct traced_thread *thread,
                                              const struct task_struct *task, u64 now, bool closely)
 {
     if (USUALLY(MARK_STATE(thread->mark) == STATE_RUNNING) || !HAS_SCHED_INFO ||
@@ -111,19 +114,19 @@ static __always_inline void catch_up_arrival(struct traced_cpu *cpu, u32 slot,
     arrived = MAX(arrived, cpu->turns[cpu->latest_turn % TURNS].start_ns);
     if (MARK_STATE(thread->mark) != STATE_WAITING && thread->delayed_ns) { /* the wake-up too */
         u64 waited = task->sched_info.run_delay + 1 - thread->delayed_ns;
-        begin_late_wait(cpu, slot, thread, task, arrived - MIN(waited, arrived), closely);
+        begin_late_wait(cpu, thread, task, arrived - MIN(waited, arrived), closely);
     }
-    arrive(cpu, slot, thread, task, arrived, closely);
+    arrive(cpu, thread, task, arrived, true, closely);
 }
 
 static __always_inline void leave_cpu(struct traced_cpu *cpu, struct task_struct *task,
                                       bool preempted, u64 now)
 {
-    u32 slot = hinted_slot(task);
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (RARELY(!slot || !thread))
+    u32 slot;
+    struct traced_thread *thread = hinted_thread(task, &slot);
+    if (RARELY(!thread))
         return;
-    catch_up_arrival(cpu, slot, thread, task, now, true);
+    catch_up_arrival(cpu, thread, task, now, true);
     if (HAS_SCHED_INFO)
         thread->arrivals = (u8)task->sched_info.pcount;
     if (RARELY(task->__state & TASK_DEAD)) {
@@ -137,10 +140,10 @@ static __always_inline void leave_cpu(struct traced_cpu *cpu, struct task_struct
     } else {
         if (HAS_SCHED_INFO)
             thread->delayed_ns = task->sched_info.run_delay + 1;
-        state = blocked_state(slot, thread, task, true);
+        state = blocked_state(thread, task, true);
     }
     if (USUALLY(MARK_STATE(thread->mark) != state))
-        change_state(cpu, slot, thread, task, state, now, true);
+        change_state(cpu, thread, task, state, now, true);
 }
 
 /* An untraced thread must still get the blame for its turn, and its wait still is the node's. */
@@ -157,16 +160,53 @@ static __always_inline void arrive_untraced(struct traced_cpu *cpu, const struct
 
 static __always_inline void take_cpu(struct traced_cpu *cpu, struct task_struct *task, u64 now)
 {
-    u32 slot = hinted_slot(task);
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (!thread)
-        return;
-    if (RARELY(!slot)) {
+    u32 slot;
+    struct traced_thread *thread = hinted_thread(task, &slot);
+    cpu->tid = task->pid;
+    cpu->slot = slot;
+    if (RARELY(!thread)) {
         arrive_untraced(cpu, task, now);
         return;
     }
-    catch_up_wakeup(cpu, slot, thread, task, now);
-    arrive(cpu, slot, thread, task, now, true);
+    catch_up_wakeup(cpu, thread, task, now);
+    arrive(cpu, thread, task, now, false, true);
+}
+
+/*
+ * Reading the clock is a large part of an event's cost. If this CPU's run queue has just brought
+ * its own up to date, that will do while the difference between the two is fresh.
+ */
+static __always_inline u64 time_by_run_queue(struct traced_cpu *cpu, u64 clock)
+{
+    u64 age = clock - cpu->compared_at;
+    if (USUALLY(age <= CLOCKS_AGREE_NS))
+        return clock + cpu->clock_lag_ns;
+
+    /* A small rise beyond what drift explains is only a slow event. */
+    u64 now = bpf_ktime_get_boot_ns();
+    u64 drifted = cpu->clock_lag_ns + age / DRIFT_DIVISOR;
+    cpu->clock_lag_ns = now - clock - drifted < CLOCKS_AGREE_NS ? drifted : now - clock;
+    cpu->compared_at = clock;
+    return now;
+}
+
+static __always_inline u64 wakeup_time(struct traced_cpu *cpu, const struct task_struct *task)
+{
+    if (!HAS_FIELD(struct sched_entity, cfs_rq) || task_cpu(task) != bpf_get_smp_processor_id())
+        return bpf_ktime_get_boot_ns();
+    return time_by_run_queue(cpu, cpu->woken_clock = task->se.cfs_rq->rq->clock);
+}
+
+/* The run queue's clock stands still from a wake-up to the switch that this asks for. */
+static __always_inline u64 switch_time(struct traced_cpu *cpu, const struct task_struct *previous,
+                                       bool preempted)
+{
+    if (HAS_FIELD(struct sched_entity, cfs_rq) && !preempted && previous->__state != TASK_RUNNING) {
+        u64 clock = previous->se.cfs_rq->rq->clock;
+        if (clock != cpu->woken_clock && clock - cpu->compared_at <= CLOCKS_AGREE_NS)
+            return MAX(clock + cpu->clock_lag_ns, cpu->turns[cpu->latest_turn % TURNS].start_ns);
+    }
+    return bpf_ktime_get_boot_ns();
 }
 
 SEC("tp_btf/sched_switch")
@@ -176,7 +216,7 @@ int on_switch(u64 *arguments)
     struct traced_cpu *cpu = this_cpu();
     if (!cpu)
         return 0;
-    u64 now = bpf_ktime_get_boot_ns();
+    u64 now = switch_time(cpu, previous, (u8)arguments[0]);
     if (USUALLY(previous->pid))
         leave_cpu(cpu, previous, (u8)arguments[0], now);
     if (USUALLY(next->pid))
@@ -186,32 +226,11 @@ int on_switch(u64 *arguments)
     return 0;
 }
 
-/*
- * Reading the clock is a large part of a wake-up's cost. The run queue's own has just been brought
- * up to date, so it will do while the difference between the two is fresh.
- */
-static __always_inline u64 wakeup_time(struct traced_cpu *cpu, const struct task_struct *task)
-{
-    if (!HAS_FIELD(struct sched_entity, cfs_rq) || task_cpu(task) != bpf_get_smp_processor_id())
-        return bpf_ktime_get_boot_ns();
-    u64 clock = task->se.cfs_rq->rq->clock;
-    u64 age = clock - cpu->compared_at;
-    if (USUALLY(age <= CLOCKS_AGREE_NS))
-        return clock + cpu->clock_lag_ns;
-
-    /* A small rise beyond what drift explains is only a slow wake-up. */
-    u64 now = bpf_ktime_get_boot_ns();
-    u64 drifted = cpu->clock_lag_ns + age / DRIFT_DIVISOR;
-    cpu->clock_lag_ns = now - clock - drifted < CLOCKS_AGREE_NS ? drifted : now - clock;
-    cpu->compared_at = clock;
-    return now;
-}
-
-static __always_inline void wake(u32 slot, const struct task_struct *task, bool is_new)
+static __always_inline void wake(struct traced_thread *thread, const struct task_struct *task,
+                                 bool is_new)
 {
     struct traced_cpu *cpu = this_cpu();
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (!slot || !thread || !cpu)
+    if (!thread || !cpu)
         return;
     u64 mark = FRESH(thread->mark);
     if (MARK_STATE(mark) == STATE_RUNNING || MARK_STATE(mark) == STATE_WAITING)
@@ -223,17 +242,19 @@ static __always_inline void wake(u32 slot, const struct task_struct *task, bool 
         thread->wakeup == WAKEUP_PLAIN)
         thread->wakeup = WAKEUP_UNSEEN;
     prepare_wait(thread, task, now);
-    change_state(cpu, slot, thread, task, STATE_WAITING, now, !is_new);
+    change_state(cpu, thread, task, STATE_WAITING, now, !is_new);
 }
 
 /* A futex is handed on by a call that wakes one waiter; a broadcast or an exit is no handoff. */
 static __always_inline bool hands_on_futex(struct task_struct *waker)
 {
     const struct control *shared = slot_in(&control, 0);
-    const struct pt_regs *regs = (const struct pt_regs *)bpf_task_pt_regs(waker);
+    if (!shared)
+        return false;
+    const struct pt_regs *regs = registers_of(shared, waker);
     u64 number = CALL_NUMBER(waker, regs), arguments[] = {CALL_ARGUMENTS(regs)};
     OPAQUE(number);
-    return shared && number < SYSCALL_NUMBERS && shared->calls[number] == CALL_FUTEX &&
+    return number < SYSCALL_NUMBERS && shared->calls[number] == CALL_FUTEX &&
            (u32)arguments[2] == 1;
 }
 
@@ -241,12 +262,17 @@ static __always_inline bool hands_on_futex(struct task_struct *waker)
 SEC("tp_btf/sched_waking")
 int on_waking(u64 *arguments)
 {
-    struct traced_thread *thread = slot_in(&threads, hinted_slot((void *)arguments[0]));
+    struct traced_thread *thread = hinted_thread((void *)arguments[0], &(u32){0});
     if (RARELY(!thread || MARK_STATE(thread->mark) != STATE_POLLING))
         return 0;
     struct task_struct *waker = bpf_get_current_task_btf();
-    if (waker->pid && (thread->call != CALL_FUTEX || hands_on_futex(waker)))
-        thread->handoffs.waker = (u16)hinted_slot(waker);
+    if (!waker->pid || (thread->call == CALL_FUTEX && !hands_on_futex(waker)))
+        return 0;
+    const struct traced_cpu *cpu = this_cpu();
+    u32 slot = cpu && cpu->tid == waker->pid ? cpu->slot : 0;
+    if (RARELY(!slot))
+        slot = slot_of(&thread_slots, (u64)waker);
+    thread->handoffs.waker = (u16)slot;
     return 0;
 }
 
@@ -254,7 +280,7 @@ SEC("tp_btf/sched_wakeup")
 int on_wakeup(u64 *arguments)
 {
     const struct task_struct *task = (void *)arguments[0];
-    wake(hinted_slot(task), task, false);
+    wake(hinted_thread(task, &(u32){0}), task, false);
     return 0;
 }
 
@@ -268,24 +294,25 @@ int on_new_thread(u64 *arguments)
         forget_thread(known); /* it died while it was being adopted */
 
     const struct traced_thread *parent = thread_of((void *)bpf_get_current_task());
-    u64 now = bpf_ktime_get_boot_ns();
-    u32 slot = adopt_thread(number_of(task), parent ? parent->tag : 0, now, current_cset(), true);
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (thread && parent) /* it carries on its maker's work */
-        thread->handoffs.busy_since = parent->handoffs.busy_since;
-    wake(slot, task, true);
+    u64 now = bpf_ktime_get_boot_ns(), tag = parent ? parent->tag : 0;
+    u32 busy_since = parent ? parent->handoffs.busy_since : TICKS(now);
+    find_registers(task);
+    u32 slot = adopt_thread(number_of(task), tag, now, current_cset(), true);
+    struct traced_thread *thread = slot ? slot_in(&threads, slot) : NULL;
+    if (thread) /* it carries on its maker's work */
+        thread->handoffs.busy_since = busy_since;
+    wake(thread, task, true);
     return 0;
 }
 
 SEC("tp_btf/sched_migrate_task")
 int on_migration(u64 *arguments)
 {
-    u32 slot = hinted_slot((void *)arguments[0]);
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (!slot || !thread)
+    struct traced_thread *thread = hinted_thread((void *)arguments[0], &(u32){0});
+    if (!thread)
         return 0;
     if (MARK_STATE(thread->mark) == STATE_WAITING) {
-        settle_wait(slot, bpf_ktime_get_boot_ns());
+        settle_wait(thread, bpf_ktime_get_boot_ns());
         thread->throttled_ns = UNKNOWN_CLOCK;
     }
     thread->cpu = (u16)arguments[1];
@@ -297,14 +324,14 @@ static __always_inline void catch_up_current(void)
 {
     const struct task_struct *task = bpf_get_current_task_btf();
     struct traced_cpu *cpu = this_cpu();
-    u32 slot = task->pid ? hinted_slot(task) : 0;
-    struct traced_thread *thread = slot_in(&threads, slot);
-    if (!cpu || !thread)
+    struct traced_thread *thread = task->pid ? hinted_thread(task, &(u32){0}) : NULL;
+    if (!cpu || (task->pid && !thread))
         return;
-    if (slot && MARK_STATE(thread->mark) != STATE_RUNNING)
-        catch_up_arrival(cpu, slot, thread, task, bpf_ktime_get_boot_ns(), false);
-    else if (!task->pid && cpu->turns[cpu->latest_turn % TURNS].cset != IDLE_CSET)
-        begin_turn(cpu, IDLE_CSET, 0, false, bpf_ktime_get_boot_ns());
+    u32 cset = thread ? thread->cset : IDLE_CSET; /* it may have moved while it ran */
+    if (thread && MARK_STATE(thread->mark) != STATE_RUNNING)
+        catch_up_arrival(cpu, thread, task, bpf_ktime_get_boot_ns(), false);
+    else if (cpu->turns[cpu->latest_turn % TURNS].cset != cset)
+        begin_turn(cpu, cset, thread ? thread->process : 0, false, bpf_ktime_get_boot_ns());
 }
 
 /* Reads any timer as an hrtimer_sleeper: only a real one points to a thread that is polling. */
@@ -320,17 +347,22 @@ int on_timer(u64 *arguments)
 }
 
 /* A kernel without io_uring lacks these two events. A request with many results has only this. */
+#ifndef OLD_KERNEL /* where its arguments differ */
 SEC("raw_tp/io_uring_task_add")
 int on_ring_ready(u64 *arguments)
 {
-    note_progress(arguments[0]);
+    note_request(arguments[0]);
     return 0;
 }
+#endif
 
 SEC("raw_tp/io_uring_complete")
 int on_ring_result(u64 *arguments)
 {
-    note_progress(arguments[1]);
+    if (HAS_FIELD(struct trace_event_raw_io_uring_complete, req))
+        note_request(arguments[1]);
+    else if (HAS_RINGS)
+        note_progress(arguments[0], 0);
     return 0;
 }
 
@@ -379,6 +411,7 @@ static long move_next_thread(u32 step, struct thread_walk *walk)
     move_thread(walk->link - OFFSET_IN(struct task_struct, thread_node), false);
     return 0;
 }
+REPEATABLE(move_next_thread);
 
 static __always_inline int move_threads(u64 *arguments)
 {
@@ -386,7 +419,7 @@ static __always_inline int move_threads(u64 *arguments)
     u64 head = (u64)BPF_CORE_READ(task, signal) + OFFSET_IN(struct signal_struct, thread_head);
     struct thread_walk walk = {head, head};
     if ((u8)arguments[3])
-        bpf_loop(THREADS_MAX, move_next_thread, &walk, 0);
+        REPEAT_LONG(THREADS_MAX, move_next_thread, &walk);
     else
         move_thread(number_of(task), false);
     return 0;
@@ -420,7 +453,12 @@ int adopt_all(struct bpf_iter__task *context)
         return 0;
     }
 
+    /* The daemon's read ends with EAGAIN, and its next one begins with this task. */
+    if (shared->supplying && lacks_room())
+        return 1;
+
     u64 now = bpf_ktime_get_boot_ns();
+    find_registers(task);
     u32 slot = adopt_thread(number_of(task), 0, now, cset_of(number_of(task), 0), false);
     struct traced_thread *thread = slot_in(&threads, slot);
     if (RARELY(!slot || !thread))
@@ -429,7 +467,7 @@ int adopt_all(struct bpf_iter__task *context)
     /* The other programs see it from here on; a state that one of them has set stands. */
     u32 state = READ_BITS(task, on_cpu) ? STATE_RUNNING : STATE_WAITING;
     if (task->__state != TASK_RUNNING)
-        state = blocked_state(slot, thread, task, false);
+        state = blocked_state(thread, task, false);
     else if (state == STATE_WAITING)
         prepare_wait(thread, task, now);
     struct interval past;
@@ -442,9 +480,12 @@ int adopt_all(struct bpf_iter__task *context)
 SEC("raw_tp")
 int settle(u64 *arguments)
 {
+    struct traced_thread *thread = slot_in(&threads, (u32)arguments[0]);
+    if (!thread)
+        return 0;
     u64 now = bpf_ktime_get_boot_ns();
-    settle_poll((u32)arguments[0], now);
-    return settle_wait((u32)arguments[0], now);
+    settle_poll(thread, now);
+    return settle_wait(thread, now);
 }
 
 /* The same. */
@@ -459,5 +500,6 @@ int check_listening(u64 *arguments)
 SEC("raw_tp")
 int check_freezer(u64 *arguments)
 {
-    return follow_freezer((u32)arguments[0], bpf_ktime_get_boot_ns());
+    struct traced_thread *thread = slot_in(&threads, (u32)arguments[0]);
+    return thread && follow_freezer(thread, bpf_ktime_get_boot_ns());
 }

@@ -16,34 +16,49 @@ static __always_inline void wake_daemon(void)
         bpf_ringbuf_output(&exits, &nothing, sizeof(nothing), 0);
 }
 
+static __always_inline u32 *holding_in(u32 *group, u64 account)
+{
+    u64 index = account % GROUP_HOLDINGS;
+    OPAQUE(index);
+    if (!group || index >= GROUP_HOLDINGS)
+        return NULL;
+    OPAQUE(group);
+    return group + index;
+}
+
+static __always_inline u32 held_by(u64 table, u64 account)
+{
+    const u32 *held = holding_in(item_in(&holdings, HOLDING_KEY(table, account)), account);
+    return held ? *held : 0;
+}
+
+_Static_assert(DROP_COUNT <= 8, "see below");
+
 /* `payer` is a cgroup set. Once all are known, a task without one could be anyone's. */
 __noinline u32 take_from_crowded(u64 table, u32 size, u32 used, u32 payer, u64 task)
 {
-    struct control *shared = slot_in(&control, 0);
-    struct accounts *all = slot_in(&accounts, 0);
-    const struct traced_cset *cset = slot_in(&csets, payer);
-    if (!shared || !all || !cset)
-        return false;
-    bool confined = cset->account & ACCOUNT_CONFINED;
-    u32 uid = BPF_CORE_READ((struct task_struct *)task, real_cred, euid.val);
-    u64 account = cset->account & ~ACCOUNT_CONFINED, user = USER_ACCOUNT(uid);
-    OPAQUE(account);
-    OPAQUE(user);
+    table &= 7; /* a bound that the verifier keeps, wherever the compiler puts the number */
     OPAQUE(table);
-    if (table >= DROP_COUNT || account >= ACCOUNTS || user >= ACCOUNTS)
+    struct control *shared = table < DROP_COUNT ? slot_in(&control, 0) : NULL;
+    const struct traced_cset *cset = shared ? slot_in(&csets, payer) : NULL;
+    if (!cset)
         return false;
+    u64 account = cset->account;
+    bool confined = account & ACCOUNT_CONFINED;
+    account &= ~ACCOUNT_CONFINED;
+    u32 uid = BPF_CORE_READ((struct task_struct *)task, real_cred, euid.val);
 
     /* From a cgroup of root's, a user could otherwise go on moving things into their own. */
-    u32 *held = &all->held[table][account];
-    u32 most = confined                  ? *held
-               : uid                     ? MAX(*held, all->held[table][user])
-               : account != HOST_ACCOUNT ? *held
-                                         : 0;
+    u32 most = confined || uid || account != HOST_ACCOUNT ? held_by(table, account) : 0;
+    u32 of_user = !confined && uid ? held_by(table, USER_ACCOUNT(uid)) : 0;
+    most = MAX(most, of_user);
     if ((!payer && shared->adopted) || !share_room(size, used, most, !confined && !uid)) {
         ADD(shared->drops[table], 1);
         return false;
     }
-    ADD(*held, 1);
+    u32 *held = holding_in(group_in(&holdings, HOLDING_KEY(table, account)), account);
+    if (held)
+        ADD(*held, 1);
     if (!shared->crowded[table]) {
         shared->crowded[table] = 1;
         wake_daemon();
@@ -64,43 +79,18 @@ static __always_inline bool may_take(enum drop table, u32 size, u32 used, u32 pa
              bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) / RECORD_BYTES(type), (thread)->cset,      \
              (thread)->task)
 
-/* Counts a drop and gives 0 if the payer has had its share. */
-static __always_inline u32 take_slot(enum pool pool, void *free_slots, u32 limit, u32 payer,
-                                     u64 task)
-{
-    u32 slot = 0;
-    struct control *shared = slot_in(&control, 0);
-    if (!shared || !may_take((enum drop)pool, limit, shared->taken[pool], payer, task))
-        return 0;
-    if (bpf_map_pop_elem(free_slots, &slot) && shared->used[pool] + 1 < limit) {
-        u64 next = __sync_fetch_and_add(&shared->used[pool], 1) + 1;
-        slot = next < limit ? (u32)next : 0;
-    }
-    if (slot)
-        ADD(shared->taken[pool], 1);
-    else
-        count_drop((enum drop)pool);
-    return slot;
-}
-
-static __always_inline void return_slot(enum pool pool, void *free_slots, u32 slot)
-{
-    struct control *shared = slot_in(&control, 0);
-    bpf_map_push_elem(free_slots, &slot, 0);
-    if (shared)
-        ADD(shared->taken[pool], -1);
-}
-
 static __always_inline u32 loss_time(void)
 {
     return (u32)(bpf_ktime_get_boot_ns() / LOSS_STEP_NS) + 1;
 }
 
-static __always_inline void note_loss(u32 slot, enum loss loss)
+__noinline int note_loss(u32 slot, u64 loss)
 {
     struct traced_cset *cset = slot_in(&csets, slot);
-    if (cset)
+    OPAQUE(loss);
+    if (cset && loss < LOSS_COUNT)
         cset->lost_at[loss] = loss_time();
+    return 0;
 }
 
 static __always_inline void note_node_loss(enum loss loss)
@@ -111,7 +101,7 @@ static __always_inline void note_node_loss(enum loss loss)
 }
 
 /* A thread is counted in this set, as there is none for the cgroups that it is really in. */
-static __always_inline void note_stray(u32 slot)
+__noinline int note_stray(u32 slot)
 {
     const struct traced_cset *cset = slot_in(&csets, slot);
     struct accounts *all = slot_in(&accounts, 0);
@@ -120,4 +110,5 @@ static __always_inline void note_stray(u32 slot)
     OPAQUE(account);
     if (all && account < ACCOUNTS)
         all->strayed_at[account] = loss_time();
+    return 0;
 }

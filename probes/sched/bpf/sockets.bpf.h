@@ -101,10 +101,11 @@ static long match_listener(u32 descriptor, struct listener_search *search)
     search->found = file_type(file) == S_IFSOCK && sock_state(sock_of(file)) == TCP_LISTEN;
     return search->found;
 }
+REPEATABLE(match_listener);
 
 __noinline u32 listens(u64 task)
 {
     struct listener_search search = {task};
-    bpf_loop(LISTENER_SEARCH, match_listener, &search, 0);
+    REPEAT(LISTENER_SEARCH, match_listener, &search);
     return search.found;
 }

@@ -79,16 +79,16 @@ static long examine_next(u32 step, struct set_walk *walk)
     }
     return 1;
 }
+REPEATABLE(examine_next);
 
-__noinline u64 walk_set(u32 slot, bool for_input)
+__noinline u64 walk_set(const struct traced_thread *thread, bool for_input)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     if (!thread)
         return 0;
     struct set_walk walk = {.task = thread->task, .for_input = for_input};
     __builtin_memcpy(walk.remaining, thread->watched, sizeof(walk.remaining));
     if (!examine(&walk, (u32)thread->descriptor))
-        bpf_loop(EXAMINED_MAX, examine_next, &walk, 0);
+        REPEAT(EXAMINED_MAX, examine_next, &walk);
     return walk.found;
 }
 
@@ -113,6 +113,7 @@ static long visit_node(u32 step, struct tree_walk *walk)
             findings_in(WORD_IN(struct epitem, node - OFFSET_IN(struct epitem, rbn), ffd));
     return (walk->found & FOUND_CALL) != 0; /* nothing else matters then */
 }
+REPEATABLE(visit_node);
 
 static __always_inline u64 epoll_of(const struct traced_thread *thread)
 {
@@ -122,21 +123,21 @@ static __always_inline u64 epoll_of(const struct traced_thread *thread)
 __noinline u32 walk_epoll(u64 epoll)
 {
     struct tree_walk walk = {WORD_IN(struct eventpoll, epoll, rbr)};
-    bpf_loop(TREE_STEPS, visit_node, &walk, 0);
+    REPEAT(TREE_STEPS, visit_node, &walk);
     return walk.found | (walk.node ? FOUND_MORE : 0);
 }
 
 /* The findings in all that it watches. */
-static __always_inline u32 survey(u32 slot, const struct traced_thread *thread)
+static __always_inline u32 survey(const struct traced_thread *thread)
 {
-    return thread->call == CALL_EPOLL ? walk_epoll(epoll_of(thread)) : (u32)walk_set(slot, false);
+    return thread->call == CALL_EPOLL ? walk_epoll(epoll_of(thread)) : (u32)walk_set(thread, false);
 }
 
 /* The file that has ended the wait, or 0. */
-static __always_inline u64 ready_file(u32 slot, const struct traced_thread *thread)
+static __always_inline u64 ready_file(const struct traced_thread *thread)
 {
     if (thread->call != CALL_EPOLL)
-        return walk_set(slot, true);
+        return walk_set(thread, true);
     u64 head = epoll_of(thread) + OFFSET_IN(struct eventpoll, rdllist);
     u64 first = kernel_word(head);
     if (!first || first == head)

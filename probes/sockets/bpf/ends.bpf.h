@@ -4,7 +4,7 @@
 #include "kernel.bpf.h"
 
 #define RARE_STEP __noinline
-#include "probes/sched/layout.h"
+#include "probes/sched/bpf/pools.bpf.h"
 #include "probes/sockets/layout.h"
 #include "profilefs/base/share.h"
 
@@ -17,10 +17,7 @@
         __uint(max_entries, entries);                                                              \
     } name SEC(".maps")
 
-/* The scheduler's, which the loader puts in their place. */
-MAP(threads, BPF_MAP_TYPE_ARRAY, 0, u32, struct traced_thread, 1);
-MAP(processes, BPF_MAP_TYPE_ARRAY, 0, u32, struct traced_process, 1);
-MAP(csets, BPF_MAP_TYPE_ARRAY, 0, u32, struct traced_cset, 1);
+/* The loader puts the scheduler's in its place, as it does for the pools. */
 MAP(thread_slots, BPF_MAP_TYPE_HASH, 0, u64, u32, 1);
 
 MAP(socket_control, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, u32, struct socket_control, 1);
@@ -39,23 +36,15 @@ union blank {
 };
 MAP(blanks, BPF_MAP_TYPE_ARRAY, 0, u32, union blank, 1);
 
-#define ADD(place, amount) ((void)__sync_fetch_and_add(&(place), amount))
-#define RARELY(condition) __builtin_expect(!!(condition), 0)
-#define USUALLY(condition) __builtin_expect(!!(condition), 1)
-#define OPAQUE(value) asm volatile("" : "+r"(value))
 #define LOCK_TRIES 4096
 #define LOCK_TRIES_FOR_SWEEP (1 << 22) /* some 20 ms */
-
-static __always_inline void *slot_in(void *map, u32 slot)
-{
-    return bpf_map_lookup_elem(map, &slot);
-}
 
 static long is_unlocked(u32 attempt, volatile u32 **word)
 {
     (void)attempt;
     return !**word;
 }
+REPEATABLE(is_unlocked);
 
 static __always_inline u32 sweep_on_this_cpu(void)
 {
@@ -73,7 +62,7 @@ __noinline int wait_for_lock(u32 *word, u32 taker)
     volatile u32 *watched = word;
     u32 holder = *watched;
     bool is_sweep_elsewhere = holder >= LOCKED_BY_SWEEP && holder != sweep_on_this_cpu();
-    bpf_loop(is_sweep_elsewhere ? LOCK_TRIES_FOR_SWEEP : LOCK_TRIES, is_unlocked, &watched, 0);
+    REPEAT_LONG(is_sweep_elsewhere ? LOCK_TRIES_FOR_SWEEP : LOCK_TRIES, is_unlocked, &watched);
     return !__sync_val_compare_and_swap(word, 0, taker);
 }
 
@@ -116,16 +105,17 @@ __noinline int read_owner(struct owner *owner, u32 slot, bool same)
     if (!owner || !slot || !thread)
         return 0;
     u32 process_slot = thread->process, cset_slot = thread->cset;
-    const struct traced_process *process = slot_in(&processes, process_slot);
-    const struct traced_cset *cset = slot_in(&csets, cset_slot);
-    if (!process || !cset || !process_slot || !cset_slot)
+    const struct traced_process *process = process_slot ? slot_in(&processes, process_slot) : NULL;
+    if (!process || !cset_slot)
         return 0;
     u64 place = PLACE(process_slot, process->counters.serial);
-    if (same && place != owner->process)
+    u32 pid = process->identity.pid;
+    const struct traced_cset *cset = slot_in(&csets, cset_slot);
+    if (!cset || (same && place != owner->process))
         return 0;
     owner->process = place;
     owner->cset = PLACE(cset_slot, cset->counters.serial);
-    owner->pid = process->identity.pid;
+    owner->pid = pid;
     owner->thread = slot;
     return 1;
 }
@@ -137,10 +127,12 @@ static __always_inline bool find_owner(struct owner *owner, u64 task)
 }
 
 /* Where a cgroup set's tenant is counted. The host's is 0. */
-static __always_inline u32 account_of(u64 place)
+__noinline u32 account_of(u64 place)
 {
     const struct traced_cset *cset = slot_in(&csets, PLACE_SLOT(place));
-    return cset ? (cset->account & ~ACCOUNT_CONFINED) % SOCKET_ACCOUNTS : 0;
+    u32 account = cset ? (cset->account & ~ACCOUNT_CONFINED) % SOCKET_ACCOUNTS : 0;
+    OPAQUE(account); /* or clang 19 drops its callers' bounds, which the verifier needs */
+    return account;
 }
 
 __noinline int note_loss(u64 cset)
@@ -201,6 +193,7 @@ static __always_inline void *find_entry(struct table table, u64 socket)
 
 static __always_inline struct entry *take_quick_slot(struct table table, u64 socket, u64 holder)
 {
+#pragma unroll
     for (u32 choice = 0; choice < 2; choice++) {
         struct entry *entry = quick_slot(table, socket, choice);
         u64 before = entry ? __sync_val_compare_and_swap(&entry->socket, 0, holder) : 1;
@@ -287,11 +280,26 @@ static __always_inline bool is_dispensable(const struct end *end)
     return end->turns.phase == PHASE_RESTING && takes_turns(&end->turns);
 }
 
-static __always_inline void add_to_open(u64 place, u8 direction, int change)
+static __always_inline void add_open_to(struct traced_process *process, u64 place, u8 direction,
+                                        int change)
 {
-    struct traced_process *process = slot_in(&processes, PLACE_SLOT(place));
     if (USUALLY(process && process->counters.serial == PLACE_SERIAL(place)))
         ADD(*(direction == DIRECTION_IN ? &process->open_requests : &process->open_calls), change);
+}
+
+__noinline int add_to_spilled(u64 place, u8 direction, int change)
+{
+    add_open_to(slot_in(&processes, PLACE_SLOT(place)), place, direction, change);
+    return 0;
+}
+
+static __always_inline void add_to_open(u64 place, u8 direction, int change)
+{
+    struct traced_process *process = unspilled(&processes, PLACE_SLOT(place));
+    if (USUALLY(process))
+        add_open_to(process, place, direction, change);
+    else
+        add_to_spilled(place, direction, change);
 }
 
 /* Keeps its owner's count of open requests or calls. */

@@ -9,6 +9,8 @@
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 
+#include "probes/bpf/cast.bpf.h"
+#include "probes/bpf/repeat.bpf.h"
 #include "profilefs/probes/tracer_types.h"
 
 #define AF_INET 2
@@ -138,16 +140,6 @@ struct bpf_iter__task_file {
 #pragma clang attribute pop
 
 #define OFFSET_IN(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
-
-/* From Linux 6.2, where the verifier turns it into nothing. */
-extern void *bpf_rdonly_cast(const void *address, u32 type) __ksym __weak;
-enum special_kfunc_type {
-    KF_bpf_rdonly_cast
-};
-#define CAN_CAST bpf_core_enum_value_exists(enum special_kfunc_type, KF_bpf_rdonly_cast)
-#define CAST(type, address)                                                                        \
-    ((const struct type *)bpf_rdonly_cast((const void *)(address),                                 \
-                                          bpf_core_type_id_kernel(struct type)))
 
 /* A kernel pointer as a plain number. The verifier forgets what it was once it is negated. */
 static __always_inline u64 number_of(const void *pointer)

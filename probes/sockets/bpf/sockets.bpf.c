@@ -18,6 +18,7 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int state)
     return 0;
 }
 
+#ifndef OLD_KERNEL
 /* These three are from Linux 6.3. TCP has just read the clock, for the segment that has come. */
 SEC("tp_btf/sk_data_ready")
 int BPF_PROG(on_arrival, struct sock *sk)
@@ -53,6 +54,7 @@ int BPF_PROG(on_receive, struct sock *sk, int bytes, int flags)
         on_tcp_read(sk, CAST(tcp_sock, sk));
     return 0;
 }
+#endif
 
 /* These two stand in for them before that. A write is then seen when it is acknowledged. */
 SEC("tp_btf/tcp_probe")

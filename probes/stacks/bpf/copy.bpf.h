@@ -14,13 +14,18 @@ PLAIN_MAP(samples, BPF_MAP_TYPE_RINGBUF, 0, SAMPLE_RING_BYTES);
 
 static __always_inline u16 read_registers(struct stack_sample *sample, const struct pt_regs *regs)
 {
-    u64 values[REGISTERS] = {regs->ax,  regs->dx,  regs->cx,  regs->bx,  regs->si,  regs->di,
-                             regs->bp,  regs->sp,  regs->r8,  regs->r9,  regs->r10, regs->r11,
-                             regs->r12, regs->r13, regs->r14, regs->r15, regs->ip};
-    __builtin_memcpy(sample->registers, values, sizeof(values));
-    return (u16)regs->cs == USER_CODE_64 ? USER_NATIVE : USER_FOREIGN;
+    u64 *next = sample->registers;
+#define COPY(a, b, c, d)                                                                           \
+    *next++ = SAVED(regs, a), *next++ = SAVED(regs, b), *next++ = SAVED(regs, c),                  \
+    *next++ = SAVED(regs, d)
+    COPY(ax, dx, cx, bx);
+    COPY(si, di, bp, sp);
+    COPY(r8, r9, r10, r11);
+    COPY(r12, r13, r14, r15);
+    *next = SAVED(regs, ip);
+    return (u16)SAVED(regs, cs) == USER_CODE_64 ? USER_NATIVE : USER_FOREIGN;
 }
-#define USER_PC(regs) (regs)->ip
+#define USER_PC(regs) SAVED(regs, ip)
 #define THREAD_POINTER(task) (task)->thread.fsbase
 #elif defined(__TARGET_ARCH_arm64)
 static __always_inline u16 read_registers(struct stack_sample *sample, const struct pt_regs *regs)
@@ -46,7 +51,7 @@ static __always_inline u64 pages_in_use(const struct task_struct *task, u64 star
 /* Sets all but the times, the peer and the kernel's frames. */
 static __always_inline void describe(struct stack_sample *sample, struct task_struct *task)
 {
-    const struct pt_regs *regs = (const struct pt_regs *)bpf_task_pt_regs(task);
+    const struct pt_regs *regs = saved_registers(task);
     sample->time_ns = bpf_ktime_get_boot_ns();
     sample->pid = task->tgid;
     sample->tid = task->pid;

@@ -25,6 +25,7 @@ HASH(unix_connections, u64, struct unix_connection, 1);
 
 static __always_inline void *entry_for(u64 socket, void *quick, u32 quick_size, void *hashed)
 {
+#pragma unroll
     for (u32 choice = 0; choice < 2; choice++) {
         struct entry *entry = slot_in(quick, QUICK_SLOT(socket, choice, quick_size));
         if (entry && entry->socket == socket)
@@ -76,17 +77,17 @@ __noinline u64 awaited_file(u32 slot, u64 number, u64 descriptor)
     u8 call = shared->calls[number];
     if (call != CALL_POLL && call != CALL_SELECT && call != CALL_EPOLL)
         return call == CALL_RING || call == CALL_AIO ? 0 : file_of_task(thread->task, descriptor);
-    u64 ready = ready_file(slot, thread);
+    u64 ready = ready_file(thread);
     if (socket_role(ready) == ROLE_CALLER)
         return ready;
     *noted = ready;
-    survey(slot, thread);
+    survey(thread);
     return FRESH(*noted);
 }
 
 static __always_inline void note_peer(struct stack_sample *sample, struct task_struct *task)
 {
-    const struct pt_regs *regs = (const struct pt_regs *)bpf_task_pt_regs(task);
+    const struct pt_regs *regs = saved_registers(task);
     u64 arguments[] = {CALL_ARGUMENTS(regs)};
     u64 file = awaited_file(sample->slot, CALL_NUMBER(task, regs), arguments[0]);
     if (file_type(file) == S_IFSOCK)

@@ -23,6 +23,7 @@ static long climb_once(u32 step, struct climb *climb)
     climb->cgroup = WORD_IN(struct cgroup, climb->cgroup, self.parent); /* `self` comes first */
     return !climb->cgroup;
 }
+REPEATABLE(climb_once);
 
 __noinline u32 is_within_scope(u64 cgroup)
 {
@@ -36,7 +37,7 @@ __noinline u32 is_within_scope(u64 cgroup)
     }
     if (!climb.wanted)
         return false;
-    bpf_loop(LEVELS_MAX, climb_once, &climb, 0);
+    REPEAT_LONG(LEVELS_MAX, climb_once, &climb);
     return WORD_IN(struct kernfs_node, WORD_IN(struct cgroup, climb.cgroup, kn), id) ==
            climb.wanted;
 }
@@ -63,6 +64,7 @@ static long match_link(u32 step, struct link_search *search)
     search->found = found;
     return search->found;
 }
+REPEATABLE(match_link);
 
 __noinline u32 is_in_scope(u64 task)
 {
@@ -79,7 +81,7 @@ __noinline u32 is_in_scope(u64 task)
         return true;
     u64 head = WORD_IN(struct task_struct, task, cgroups) + OFFSET_IN(struct css_set, cgrp_links);
     struct link_search search = {head, head};
-    bpf_loop(HIERARCHIES_MAX, match_link, &search, 0);
+    REPEAT(HIERARCHIES_MAX, match_link, &search);
     return search.found;
 }
 

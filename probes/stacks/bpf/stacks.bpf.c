@@ -55,9 +55,9 @@ int on_tick(void *context)
     struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
     if (!task->pid || !cpu)
         return 0;
-    u32 slot = hinted_slot(task);
-    const struct traced_thread *thread = slot_in(&threads, slot);
-    bool is_member = slot && thread ? follow(slot, thread) != NULL : is_in_scope(number_of(task));
+    u32 slot;
+    const struct traced_thread *thread = hinted_thread(task, &slot);
+    bool is_member = thread ? follow(slot, thread) != NULL : is_in_scope(number_of(task));
     struct stack_sample *sample = &cpu->tick;
     if (!is_member || has_changed_hands(task) ||
         !(sample->state_ns[STATE_RUNNING] = earn_sample(cpu, STATE_RUNNING, TICK_NS, true)))
@@ -148,8 +148,8 @@ SEC("tp_btf/sched_switch")
 int on_arrival(u64 *arguments)
 {
     struct task_struct *task = (void *)arguments[2];
-    u32 slot = task->pid ? hinted_slot(task) : 0;
-    const struct traced_thread *thread = slot ? slot_in(&threads, slot) : NULL;
+    u32 slot = 0;
+    const struct traced_thread *thread = task->pid ? hinted_thread(task, &slot) : NULL;
     struct followed_thread *own = thread ? follow(slot, thread) : NULL;
     struct sampling_cpu *cpu = own ? slot_in(&sampling_cpus, 0) : NULL;
     if (!cpu)
@@ -194,7 +194,7 @@ int on_resumption(u64 *arguments)
     struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
     if (!cpu || !cpu->resuming)
         return 0;
-    const struct pt_regs *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+    const struct pt_regs *regs = saved_registers(bpf_get_current_task_btf());
     const struct stack_sample *sample = &cpu->wait;
     bool is_there =
         cpu->resuming == bpf_get_current_task() &&
@@ -233,6 +233,7 @@ static long follow_next_mover(u32 step, struct link_search *search)
     follow_mover(search->link - OFFSET_IN(struct task_struct, thread_node));
     return 0;
 }
+REPEATABLE(follow_next_mover);
 
 SEC("tp_btf/cgroup_attach_task")
 int on_move(u64 *arguments)
@@ -241,22 +242,22 @@ int on_move(u64 *arguments)
     u64 head = signal + OFFSET_IN(struct signal_struct, thread_head);
     struct link_search search = {head, head};
     if ((u8)arguments[3])
-        bpf_loop(THREAD_SLOTS, follow_next_mover, &search, 0);
+        REPEAT_LONG(THREAD_SLOTS, follow_next_mover, &search);
     else
         follow_mover(number_of((void *)arguments[2]));
     return 0;
 }
 
 /* Sets the times to what the wait in progress seems to be for, and gives its length. */
-__noinline u64 judge_open_wait(struct stack_sample *sample, u32 slot, u64 now)
+__noinline u64 judge_open_wait(struct stack_sample *sample, const struct traced_thread *thread,
+                               u64 now)
 {
-    const struct traced_thread *thread = slot_in(&threads, slot);
     if (!sample || !thread)
         return 0;
     __builtin_memset(sample->state_ns, 0, sizeof(sample->state_ns));
     u64 mark = FRESH(thread->mark), ns = now - MIN(now, MARK_NS(mark));
     u64 verdict =
-        MARK_STATE(mark) == STATE_POLLING ? unended_verdict(slot, now) : WHOLLY(MARK_STATE(mark));
+        MARK_STATE(mark) == STATE_POLLING ? unended_verdict(thread, now) : WHOLLY(MARK_STATE(mark));
     u64 state = MARK_STATE(verdict), held_ns = MIN(ns, MARK_NS(verdict));
     OPAQUE(state);
     if (state == STATE_RUNNING || state >= STATE_COUNT)
@@ -274,8 +275,8 @@ SEC("iter/task")
 int sweep(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
-    u32 slot = task ? hinted_slot(task) : 0;
-    const struct traced_thread *thread = slot ? slot_in(&threads, slot) : NULL;
+    u32 slot = 0;
+    struct traced_thread *thread = task ? hinted_thread(task, &slot) : NULL;
     struct followed_thread *own = thread ? follow(slot, thread) : NULL;
     struct sampling_cpu *cpu = slot_in(&sampling_cpus, 0);
     if (!own || !cpu || __sync_val_compare_and_swap(&own->lock, 0, 1))
@@ -285,8 +286,8 @@ int sweep(struct bpf_iter__task *context)
     u64 now = bpf_ktime_get_boot_ns(), switches = task->nvcsw + task->nivcsw;
     bool is_running = READ_BITS(task, on_cpu), is_new = !own->has_start;
     bool is_whole = !is_running && switches <= own->switches;
-    settle_wait(slot, now);
-    u64 open_ns = judge_open_wait(sample, slot, now);
+    settle_wait(thread, now);
+    u64 open_ns = judge_open_wait(sample, thread, now);
     u64 ns = take_times(sample, own, thread, true);
     own->early_ns = open_ns;
     own->switches = switches + is_running;

@@ -24,7 +24,7 @@ int on_switch(void *arguments)
     return 0;
 }
 
-/* These two are loaded only on request. */
+/* These are loaded only on request. */
 SEC("?tp_btf/no_such_event")
 int cannot_load(void *arguments)
 {
@@ -35,4 +35,25 @@ SEC("?raw_tp/no_such_event")
 int cannot_attach(void *arguments)
 {
     return !arguments;
+}
+
+struct task_struct {
+    int no_such_field;
+} __attribute__((preserve_access_index));
+
+SEC("?tp_btf/sched_wakeup")
+int lacks_field(struct task_struct **arguments)
+{
+    return !arguments[0]->no_such_field;
+}
+
+/* For test_old_kernels.py, whose check must find that. */
+SEC("?raw_tp")
+int leaves_padding(void *arguments)
+{
+    struct {
+        __u64 count;
+        __u32 step;
+    } value = {(__u64)bpf_get_smp_processor_id(), !arguments};
+    return (int)bpf_map_update_elem(&counter, &(__u32){0}, &value, BPF_ANY);
 }

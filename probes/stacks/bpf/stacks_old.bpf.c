@@ -1,0 +1,3 @@
+/* The variant for Linux 5.14 to 6.0. */
+#define OLD_KERNEL
+#include "stacks.bpf.c" // NOLINT(bugprone-suspicious-include)
