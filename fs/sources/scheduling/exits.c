@@ -120,7 +120,9 @@ static void *follow_exits(void *context)
     for (int timeout = 0; poll(events, 2, timeout) < 0 || !events[0].revents;) {
         if (events[1].revents)
             poll(events, 1, ROUND_PAUSE_MS);
+        bool has_grown = tracer_make_room(exits->traced->tracer) > 0;
         timeout = do_round(exits, events[1].revents);
+        timeout = has_grown ? 0 : timeout;
     }
     return NULL;
 }
