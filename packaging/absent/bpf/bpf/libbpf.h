@@ -19,6 +19,10 @@ struct bpf_object_open_opts {
     const char *object_name;
 };
 
+struct bpf_map_create_opts {
+    __u32 map_flags;
+};
+
 struct bpf_test_run_opts {
     const void *ctx_in;
     __u32 ctx_size_in, retval;
@@ -37,6 +41,7 @@ enum libbpf_print_level {
 #define bpf_map__reuse_fd FAILS
 #define bpf_map__set_map_flags FAILS
 #define bpf_map__set_max_entries FAILS
+#define bpf_map_create FAILS
 #define bpf_map_delete_batch FAILS
 #define bpf_map_delete_elem FAILS
 #define bpf_map_get_fd_by_id FAILS
@@ -56,6 +61,7 @@ enum libbpf_print_level {
 #define libbpf_num_possible_cpus FAILS
 #define ring_buffer__consume FAILS
 #define bpf_map__autocreate GIVES_0
+#define bpf_map__type GIVES_0
 #define bpf_program__autoload GIVES_0
 #define bpf_object__find_map_by_name GIVES_NULL
 #define bpf_object__find_program_by_name GIVES_NULL
