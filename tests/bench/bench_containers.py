@@ -25,7 +25,7 @@ def measure_memory(names, daemon, report):
     cost = Cost(daemon)
     report.figure("resident, 1,000 containers and 10,000 threads", cost.resident_mb(), "MB",
                   at_most=64)
-    report.figure("BPF maps, the same", cost.map_mb(), "MB", at_most=64)
+    report.figure("BPF maps, the same", cost.map_mb(), "MB", at_most=32)
 
 
 def value_costs(daemon, home, nothing):

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from pathlib import Path
+from statistics import median
 
 from bench.report import medians
 from harness import CPUS, WORK, Unavailable, need_program, run, wait_until
@@ -86,7 +87,7 @@ def measure(bed, report):
     def cost(tracer, group):
         def once():
             with tracer(bed) as pid:
-                return cost_per_switch(libbpf, pid, group)
+                return median(cost_per_switch(libbpf, pid, group) for _ in range(3))
         return once
 
     traced, untraced = traced_and_not(touch_seconds)
@@ -101,6 +102,6 @@ def measure(bed, report):
 
     for where, ours in (("in a container", contained), ("on the host", hosted)):
         report.ratio(f"BPF time a context switch, {where}", ours, "runqlat", peer, "ns",
-                     at_most=0.6)
+                     at_most=0.5)
     report.ratio("perf bench sched pipe, a round trip", traced * 1e6 / ROUND_TRIPS, "untraced",
                  untraced * 1e6 / ROUND_TRIPS, "us")

@@ -85,6 +85,12 @@ class Cost:
                          for size in sizes.values())
         return kilobytes / 1024
 
+    def whole_mb(self):
+        """With the BPF maps, whose mapped pages are resident too, and count once."""
+        mapped_kb = re.findall(r"anon_inode:bpf-map\n(?:.*\n)*?Rss:\s+(\d+)",
+                               Path(f"/proc/{self.worker}/smaps").read_text())
+        return self.resident_mb() - sum(map(int, mapped_kb)) / 1024 + self.map_mb()
+
     def _descriptors(self):
         found = []
         for pid in self.pids:
@@ -111,6 +117,11 @@ class Cost:
         own = {int(info["map_id"]) for info in self._maps()}
         listed = json.loads(run(need_program("bpftool"), "--json", "map", "show").stdout)
         return [each for each in listed if each["id"] in own and each.get("name") == name]
+
+    def entries_in(self, name):
+        (info,) = self.maps_named(name)
+        dump = run(need_program("bpftool"), "--json", "map", "dump", "id", info["id"]).stdout
+        return len(json.loads(dump))
 
     def map_mb(self):
         return sum(int(info["memlock"]) for info in self._maps()) / 2**20

@@ -76,7 +76,7 @@ def with_names_changed(changes):
     return btf
 
 
-def daemon_with_btf(bed, btf):
+def daemon_with_btf(bed, btf, check=traced, **options):
     """Only its own mount namespace sees that BTF. Its mount comes out through a shared folder."""
     shared, edited = bed.folder(), bed.folder() / "vmlinux"
     edited.write_bytes(btf)
@@ -85,7 +85,7 @@ def daemon_with_btf(bed, btf):
     run("mount", "--make-private", shared)
     run("mount", "--make-shared", shared)
     script = f'mount --make-rprivate /sys && mount --bind "$0" {BTF} && exec "$@"'
-    return traced(bed.daemon(mount=shared / "profile", prefix=[
+    return check(bed.daemon(mount=shared / "profile", **options, prefix=[
         need_program("unshare"), "--mount", "--propagation=unchanged", "sh", "-c", script, edited]))
 
 
@@ -108,7 +108,7 @@ def test_blame_is_right_where_thread_info_has_no_cpu(bed, cgroups):
 
 
 def test_the_tracer_loads_on_an_older_and_leaner_kernel(bed):
-    """Linux 5.17, without CONFIG_SCHED_INFO, io_uring, AIO and the v1 freezer."""
+    """Before Linux 5.19, and without CONFIG_SCHED_INFO, io_uring, AIO and the v1 freezer."""
     def gone(*names):
         return {name: f"no_{name}" for name in names}
 
