@@ -3,7 +3,8 @@
  * by process and by cgroup set ("cset"): the threads that share a cgroup in every hierarchy. Each
  * has a slot in its pool. Slots are reused; slot 0 is none, and a serial tells owners apart.
  *
- * The caller makes one call at a time, but for tracer_retry and the two functions about exits.
+ * The caller makes one call at a time, but for tracer_retry, tracer_make_room and the two functions
+ * about exits.
  */
 #pragma once
 
@@ -26,6 +27,12 @@ void tracer_begin_window(struct tracer *tracer, uint64_t now_ns);
 
 /* Takes in threads that found no room before, and notes the loss of those that still find none. */
 void tracer_retry(struct tracer *tracer);
+
+/*
+ * Adds a chunk to each pool that is short of room, and gives how many. It may take tens of
+ * milliseconds. One call at a time, but it may overlap the others.
+ */
+int tracer_make_room(struct tracer *tracer);
 
 /* Tells the programs what each account holds of any pool that is crowded. False if none is. */
 bool tracer_count_shares(struct tracer *tracer);
@@ -146,7 +153,7 @@ void tracer_take_polls(struct tracer *tracer, poll_visitor *visit, void *context
 typedef bool use_visitor(uint32_t cset, const struct cpu_use *use, void *context);
 double tracer_take_uses(struct tracer *tracer, use_visitor *visit, void *context);
 
-/* Readable when a process has ended, or a cgroup set has changed. */
+/* Readable when a process has ended, a cgroup set has changed, or a pool is short of room. */
 int tracer_exits_fd(const struct tracer *tracer);
 
 /* Appends the processes that have ended. One call at a time, but it may overlap the others. */
