@@ -183,6 +183,13 @@ struct traced_process {
     u32 waits[HISTOGRAM_BUCKETS / 2];
 };
 
+/* In the ring of exits, before the event of a process that carries a tag. Its size tells it apart. */
+struct exit_waits {
+    u64 pid, start_ns;
+    u64 waited_ns;
+    u32 waits[HISTOGRAM_BUCKETS / 2];
+};
+
 /* The threads that are in the same cgroup in every hierarchy. */
 struct traced_cset {
     struct counters counters;

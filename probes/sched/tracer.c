@@ -63,10 +63,34 @@ static int adopt_threads(struct tracer *tracer)
     return 0;
 }
 
+#define KEPT_WAITS 1024
+
+static void keep_waits(struct tracer *tracer, const struct exit_waits *waits)
+{
+    if (tracer->exit_waits || (tracer->exit_waits = calloc(KEPT_WAITS, sizeof(*waits))))
+        tracer->exit_waits[waits->pid % KEPT_WAITS] = *waits;
+}
+
+int tracer_exited_waits(const struct tracer *tracer, pid_t pid, uint64_t start_ns,
+                        struct histogram *waits)
+{
+    const struct exit_waits *kept =
+        tracer->exit_waits ? &tracer->exit_waits[pid % KEPT_WAITS] : NULL;
+    if (!kept || kept->pid != (uint64_t)pid || kept->start_ns != start_ns)
+        return -ENODATA;
+    for (size_t i = 0; i < COUNT_OF(kept->waits); i++)
+        waits->counts[2 * i] += kept->waits[i];
+    waits->sum_ns += kept->waited_ns;
+    waits->coarse = true;
+    return 0;
+}
+
 static int read_exit(void *context, void *data, size_t size)
 {
     exit_events *events = ((struct tracer *)context)->exit_list;
-    if (size >= sizeof(struct exit_event))
+    if (size == sizeof(struct exit_waits))
+        keep_waits(context, data);
+    else if (size >= sizeof(struct exit_event))
         LIST_APPEND(events, *(const struct exit_event *)data);
     return 0;
 }
@@ -154,6 +178,7 @@ int tracer_open(struct tracer **opened, const struct hierarchies *hierarchies, s
 
 void tracer_close(struct tracer *tracer)
 {
+    free(tracer->exit_waits);
     ring_buffer__free(tracer->exit_ring);
     ring_buffer__free(tracer->poll_ring);
     free(tracer->use_cursors);

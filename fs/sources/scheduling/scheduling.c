@@ -405,6 +405,21 @@ int scheduling_tagged_processes(struct model *model, process_records *processes)
     return result;
 }
 
+int scheduling_tagged_waits(struct model *model, const struct process_record *process,
+                            struct histogram *waits)
+{
+    struct traced *traced = traced_of(model);
+    if (!traced)
+        return -ENOTSUP;
+    if (process->ended)
+        return tracer_exited_waits(traced->tracer, process->pid, process->start_ns, waits);
+    LOCKED(&traced->table->lock);
+    uint32_t slot = tracer_find(traced->tracer, POOL_PROCESSES, process->pid);
+    if (slot)
+        tracer_waits(traced->tracer, POOL_PROCESSES, slot, waits);
+    return slot ? 0 : -ESRCH;
+}
+
 int scheduling_thread_times(struct model *model, pid_t thread, uint64_t state_ns[STATE_COUNT])
 {
     struct traced *traced = traced_of(model);

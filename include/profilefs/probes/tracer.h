@@ -159,3 +159,7 @@ int tracer_exits_fd(const struct tracer *tracer);
 /* Appends the processes that have ended. One call at a time, but it may overlap the others. */
 typedef LIST_OF(struct exit_event) exit_events;
 void tracer_take_exits(struct tracer *tracer, exit_events *events);
+
+/* Adds the waits of a tagged process that was among those last taken. Called in turn with that. */
+int tracer_exited_waits(const struct tracer *tracer, pid_t pid, uint64_t start_ns,
+                        struct histogram *waits);

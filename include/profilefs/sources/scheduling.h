@@ -57,3 +57,7 @@ bool scheduling_listens(struct model *model, pid_t thread);
 
 /* Appends the running processes that carry a tag. */
 int scheduling_tagged_processes(struct model *model, process_records *processes);
+
+/* Adds the waits for a CPU of such a process: one that runs, or whose end is being announced. */
+int scheduling_tagged_waits(struct model *model, const struct process_record *process,
+                            struct histogram *waits);

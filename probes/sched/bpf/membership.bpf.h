@@ -351,6 +351,22 @@ __noinline int report_exit(const struct traced_process *process, const struct tr
     return 0;
 }
 
+/* Only while the ring is nearly empty, so that it never takes the room of an exit. */
+static __always_inline void report_waits(const struct traced_process *process)
+{
+    if (!process->identity.tag || process->counters.carried ||
+        bpf_ringbuf_query(&exits, BPF_RB_AVAIL_DATA) > EXIT_RING_BYTES / 4)
+        return;
+    struct exit_waits *event = bpf_ringbuf_reserve(&exits, sizeof(*event), 0);
+    if (!event)
+        return;
+    event->pid = process->identity.pid;
+    event->start_ns = process->identity.start_ns;
+    event->waited_ns = process->counters.waited_ns;
+    bpf_probe_read_kernel(event->waits, sizeof(event->waits), process->waits);
+    bpf_ringbuf_submit(event, 0);
+}
+
 /* The last thread to leave ends the process. That is before its parent or its cgroup can know. */
 __noinline int leave_settled_process(u32 thread_slot, u64 now)
 {
@@ -368,6 +384,7 @@ __noinline int leave_settled_process(u32 thread_slot, u64 now)
     if (__sync_fetch_and_add(&process->counters.threads, -1) != 1)
         return 0;
 
+    report_waits(process);
     report_exit(process, thread, now);
     u64 key = process->identity.pid;
     process->counters.serial = 0;
