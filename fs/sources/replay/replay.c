@@ -248,6 +248,48 @@ static void fill(const struct target *target, source_set sources, struct profile
         predict_run(&run, profile);
 }
 
+static struct container container_for(const struct replayed_tree *tree)
+{
+    return (struct container){.slot = CONTAINER_SLOTS + tree->slot,
+                              .serial = tree->serial | 1ULL << 62,
+                              .tenant = tree->tenant,
+                              .batch = true,
+                              .started_ns = tree->started_ns};
+}
+
+void replay_tree_begin(struct model *model, const struct replayed_tree *tree)
+{
+    struct container container = container_for(tree);
+    task_pool_enter(model_state(model, &replay_module), &container);
+    task_pool_begin_run(model_state(model, &replay_module), &container, tree->started_ns);
+}
+
+void replay_tree_add(struct model *model, const struct replayed_tree *tree,
+                     const struct process_record *ended)
+{
+    struct container container = container_for(tree);
+    task_pool_add(model_state(model, &replay_module), container.slot, container.serial, ended);
+}
+
+void replay_tree_forget(struct model *model, const struct replayed_tree *tree)
+{
+    struct container container = container_for(tree);
+    task_pool_forget(model_state(model, &replay_module), &container);
+}
+
+void replay_tree_predict(struct model *model, const struct replayed_tree *tree,
+                         const process_records *live, struct profile *profile)
+{
+    struct container container = container_for(tree);
+    struct target target = {.model = model, .kind = SUBJECT_CONTAINER, .container = &container};
+    CLEANUP(free_run) struct run run = {&target, .from_ns = tree->started_ns, .now_ns = boot_ns()};
+    CLEANUP(list_free) child_tasks finished = {0};
+    struct task_pool *pool = model_state(model, &replay_module);
+    if (task_pool_read(pool, &container, &finished, &run.stragglers) == 0 &&
+        assemble(&run, &finished, live) == 0)
+        predict_run(&run, profile);
+}
+
 static void stop(struct model *model)
 {
     task_pool_close(model_state(model, &replay_module));

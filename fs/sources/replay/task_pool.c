@@ -48,9 +48,9 @@ struct run {
 
 struct kept_tasks {
     uint32_t entries_used; /* no entry from here on has ever been used */
-    struct run runs[CONTAINER_SLOTS];
+    struct run runs[POOL_RUNS];
     struct entry entries[POOL_SIZE];
-    struct stragglers stragglers[CONTAINER_SLOTS];
+    struct stragglers stragglers[POOL_RUNS];
 };
 
 int compare_process_keys(const struct process_key *left, const struct process_key *right)
@@ -107,7 +107,7 @@ void task_pool_close(struct task_pool *pool)
 {
     LOCKED(&pool->lock);
     pool->kept = NULL;
-    for (uint32_t slot = 0; slot < CONTAINER_SLOTS; slot++)
+    for (uint32_t slot = 0; slot < POOL_RUNS; slot++)
         free(pool->held[slot].items);
     free(pool->spare.items);
     index_free(&pool->shares);

@@ -6,7 +6,10 @@
 
 #include "profilefs/analysis/replay.h"
 #include "profilefs/base/index.h"
-#include "profilefs/model/module.h"
+#include "profilefs/sources/replay.h"
+
+/* A tree stands in it as a container, in a slot after theirs. */
+#define POOL_RUNS (CONTAINER_SLOTS + TREE_SLOTS)
 
 struct process_key {
     uint64_t start_ns;
@@ -29,7 +32,7 @@ typedef LIST_OF(uint32_t) entry_list;
 struct task_pool {
     pthread_mutex_t lock;
     struct kept_tasks *kept;
-    entry_list held[CONTAINER_SLOTS], spare; /* indexes of kept entries, rebuilt by each worker */
+    entry_list held[POOL_RUNS], spare; /* indexes of kept entries, rebuilt by each worker */
     struct index shares, paces;              /* by tenant: its entries, and its struct pace */
 };
 int task_pool_open(struct task_pool *pool);
