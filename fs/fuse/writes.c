@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "fs/fuse/operations.h"
+#include "fs/fuse/view.h"
 #include "profilefs/base/status.h"
 
 /* A slow file's lock is held while it waits, so those share none with a request thread's. */
@@ -12,14 +13,14 @@ static pthread_mutex_t *lock_of(const struct call *call)
     return &call->fs->write_locks[index % COUNT_OF(call->fs->write_locks)];
 }
 
-static struct file_request request_for(const struct call *call, struct write_state *writes)
+static struct file_request request_for(const struct call *call, struct file_session *session)
 {
     return (struct file_request){
         .model = call->fs->model,
         .subject = &call->target.location.place.subject,
         .thread = call->target.reader.thread,
         .uid = call->target.reader.uid,
-        .session = &writes->session,
+        .session = session,
     };
 }
 
@@ -45,7 +46,7 @@ static int deliver(const struct call *call, struct write_state *writes, const st
     ssize_t whole = text->failed ? -ENOMEM : whole_lines(text);
     if (whole < 0)
         return (int)whole;
-    struct file_request request = request_for(call, writes);
+    struct file_request request = request_for(call, &writes->session);
     const struct file *file = files_by_number(call->target.number);
     int result = whole ? file->write(&request, text->data, (size_t)whole, call->id) : 0;
     if (result < 0)
@@ -78,14 +79,13 @@ static int take(const struct call *call, struct write_state *writes, const char 
     return next->result;
 }
 
-void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t size, off_t offset,
-              struct fuse_file_info *info)
+/* True if the request is yet to be answered, as one that has succeeded. */
+static bool write_through(fuse_req_t request, uint64_t handle, const char *bytes, size_t size)
 {
-    (void)node, (void)offset;
     struct call call;
     struct progress progress;
-    if (!call_resume(&call, request, info->fh, &progress))
-        return;
+    if (!call_resume(&call, request, handle, &progress))
+        return false;
     /* A span covers the thread that writes, which need not be the one that opened. */
     call.target.reader.thread = fuse_req_ctx(request)->pid;
 
@@ -97,18 +97,51 @@ void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t siz
         result = handle_set_snapshot(&call.fs->handles, call.handle, NULL, progress);
     if (result < 0)
         call_finish(&call, result);
-    else
+    return result == 0;
+}
+
+void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t size, off_t offset,
+              struct fuse_file_info *info)
+{
+    (void)node, (void)offset;
+    if (write_through(request, info->fh, bytes, size))
         fuse_reply_write(request, size);
 }
 
-int writes_render(const struct call *call, struct buffer *out)
+void on_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void *argument,
+              struct fuse_file_info *info, unsigned flags, const void *bytes, size_t size,
+              size_t room)
+{
+    (void)argument, (void)flags, (void)room;
+    const struct file *file = files_by_number(node_file_number(node));
+    if (command != WRITE_LINES || !size || !file || !file->takes_ioctl)
+        fuse_reply_err(request, ENOTTY);
+    else if (write_through(request, info->fh, bytes, strnlen(bytes, size)))
+        fuse_reply_ioctl(request, 0, NULL, 0);
+}
+
+static bool copy_session(const struct call *call, struct file_session *session)
 {
     LOCKED(lock_of(call));
-    struct write_state *writes = handle_write_state(&call->fs->handles, call->handle);
+    const struct write_state *writes = handle_write_state(&call->fs->handles, call->handle);
+    if (writes)
+        *session = writes->session;
+    return writes;
+}
+
+/* From a copy, since it may take long, and other descriptors share the lock. */
+int writes_render(const struct call *call, struct buffer *out)
+{
+    struct file_session session;
     const struct file *file = files_by_number(call->target.number);
-    if (!writes || !file)
+    if (!file || !copy_session(call, &session))
         return -EBADF;
-    struct file_request request = request_for(call, writes);
+    struct reader reader = call->target.reader;
+    struct reader_view view;
+    if (!file->small) /* it may name processes */
+        reader_load_details(&reader);
+    struct file_request request = request_for(call, &session);
+    request.view = view_of(call->fs->model, &reader, true, &view);
     return files_render(file, &request, out);
 }
 

@@ -14,7 +14,6 @@
 #define SLOTS 16384
 #define SPANS_A_TENANT 4096
 #define MODEST_SPANS 16
-#define NESTING_MAX 16 /* traces that one process can count in */
 #define MEASURED_A_READ 256
 #define ALL_STATES ((1U << STATE_COUNT) - 1)
 
@@ -23,6 +22,7 @@ struct open_span {
     uint64_t enclosing;   /* the tag that its thread had before */
     uint64_t outer;       /* the tag of the span of its own trace that covers it, or 0 */
     tenant_id tenant;
+    uint32_t run; /* as its writer's */
     uint64_t write_id;
     pid_t thread;
     uint64_t thread_start_ticks;
@@ -70,7 +70,8 @@ static struct open_span *find(struct span_table *table, uint64_t tag)
 static struct open_span *innermost(struct span_table *table, uint64_t tag, const char *trace)
 {
     struct open_span *open = find(table, tag);
-    for (int depth = 0; open && depth < NESTING_MAX; depth++, open = find(table, open->enclosing)) {
+    for (int depth = 0; open && depth < SPAN_NESTING_MAX;
+         depth++, open = find(table, open->enclosing)) {
         if (strcmp(open->span.trace, trace) == 0)
             return open;
     }
@@ -182,7 +183,8 @@ static void finish(struct open_spans *spans, struct open_span *open, enum livene
 {
     struct span span = measure(spans, open, liveness, end_ns, snapshot);
     span.open = false;
-    ended_spans_add(&spans->ended, &span, open->tenant);
+    if (!open->run)
+        ended_spans_add(&spans->ended, &span, open->tenant);
 
     uint64_t tag = atomic_exchange(&open->tag, 0);
     struct open_span *outer = find(spans->table, open->outer);
@@ -232,6 +234,28 @@ tenant_id span_tenant(const struct membership *membership, const struct containe
     if (membership->outermost_serial)
         return tenant_of(membership->outermost_owner, membership->outermost_serial);
     return container && (container->owner || !uid) ? container->tenant : tenant_of(uid, 0);
+}
+
+int span_writer_identify(struct model *model, pid_t thread, uid_t uid, struct span_writer *writer)
+{
+    struct process_stat stat;
+    struct membership membership;
+    *writer = (struct span_writer){.thread = thread, .uid = uid};
+    int result = process_of_thread(thread, &writer->pid);
+    if (result == 0)
+        result = process_read_stat(writer->pid, thread, &stat);
+    if (result == 0)
+        result = model_membership(model, thread, &membership);
+    if (result != 0)
+        return result;
+    writer->start_ticks = stat.start_ticks;
+    writer->container_mark = membership.container_mark;
+    struct container container;
+    bool listed = container_by_mark(model, &membership.container_mark, &container) == 0;
+    writer->tenant = span_tenant(&membership, listed ? &container : NULL, uid);
+    TEXT_COPY(writer->container,
+              *membership.confinement ? membership.confinement : membership.container);
+    return 0;
 }
 
 static int check_room(struct span_table *table, const struct open_span *replaced, tenant_id tenant)
@@ -300,6 +324,7 @@ int open_spans_begin(struct open_spans *spans, struct span_handle *handle,
 
     struct open_span *open = &spans->table->slots[slot];
     *open = (struct open_span){.tenant = writer->tenant,
+                               .run = writer->run,
                                .write_id = write_id,
                                .thread = writer->thread,
                                .thread_start_ticks = writer->start_ticks,
@@ -329,6 +354,26 @@ bool open_spans_began_with(struct open_spans *spans, const struct span_handle *h
     return open && open->write_id == write_id;
 }
 
+uint32_t open_spans_run_of(struct open_spans *spans, const struct span_handle *handle)
+{
+    LOCKED(&spans->lock);
+    const struct open_span *open = span_of(spans->table, handle);
+    return open ? open->run : 0;
+}
+
+struct covering_runs open_spans_runs_over(struct open_spans *spans, uint64_t tag)
+{
+    struct covering_runs runs = {0};
+    LOCKED(&spans->lock);
+    const struct open_span *open = find(spans->table, tag);
+    for (int depth = 0; open && depth < SPAN_NESTING_MAX;
+         depth++, open = find(spans->table, open->enclosing)) {
+        if (open->run)
+            runs.numbers[runs.count++] = open->run;
+    }
+    return runs;
+}
+
 void open_spans_process_ended(struct model *model, const struct change *change)
 {
     struct open_spans *spans = open_spans_of(model);
@@ -350,7 +395,7 @@ void open_spans_process_ended(struct model *model, const struct change *change)
     struct open_span *open = find(spans->table, process->tag);
     if (open)
         spans->recent_exits[spans->exits_seen++ % RECENT_EXITS] = exit_key(process);
-    for (int depth = 0; open && depth < NESTING_MAX;
+    for (int depth = 0; open && depth < SPAN_NESTING_MAX;
          depth++, open = find(spans->table, open->enclosing)) {
         if (innermost(spans->table, process->tag, open->span.trace) == open)
             add_process(process, open->others_ns);
@@ -384,7 +429,7 @@ int open_spans_each(struct open_spans *spans, span_visitor *visit, void *context
 {
     LOCKED(&spans->lock);
     OPEN_SPANS_EACH(open, spans->table) {
-        int result = visit(&open->span, context);
+        int result = open->run ? 0 : visit(&open->span, context);
         if (result != 0)
             return result;
     }

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "fs/requests/open_spans.h"
+#include "fs/requests/run_table.h"
+#include "profilefs/base/keep.h"
 #include "profilefs/base/status.h"
 #include "profilefs/cluster/listing.h"
 
@@ -14,27 +15,6 @@ extern const struct module requests_module;
 struct open_spans *open_spans_of(struct model *model)
 {
     return model_state(model, &requests_module);
-}
-
-static int identify(struct model *model, pid_t thread, uid_t uid, struct span_writer *writer)
-{
-    struct process_stat stat;
-    struct membership membership;
-    *writer = (struct span_writer){.thread = thread, .uid = uid};
-    int result = process_of_thread(thread, &writer->pid);
-    if (result == 0)
-        result = process_read_stat(writer->pid, thread, &stat);
-    if (result == 0)
-        result = model_membership(model, thread, &membership);
-    if (result != 0)
-        return result;
-    writer->start_ticks = stat.start_ticks;
-    struct container container;
-    bool listed = container_by_mark(model, &membership.container_mark, &container) == 0;
-    writer->tenant = span_tenant(&membership, listed ? &container : NULL, uid);
-    TEXT_COPY(writer->container,
-              *membership.confinement ? membership.confinement : membership.container);
-    return 0;
 }
 
 /* Parses the next line that is not blank. 0 at the end, 1 for a command, or -EINVAL. */
@@ -70,7 +50,7 @@ int requests_write(struct model *model, struct span_handle *handle, pid_t thread
 
     struct span_writer writer = {0};
     if (result == 0 && begins)
-        result = identify(model, thread, uid, &writer);
+        result = span_writer_identify(model, thread, uid, &writer);
     if (result == 0 && begins)
         result = open_spans_check_room(spans, handle, &writer);
     while (result == 0 && next_command(&lines, end, &command) > 0) {
@@ -206,11 +186,37 @@ static int profile_of(struct model *model, const struct subject *subject, source
     return 0;
 }
 
+static int start(struct model *model, struct error *error)
+{
+    struct open_spans *spans = open_spans_of(model);
+    if (!(spans->runs = keep_region("command-runs", sizeof(*spans->runs))))
+        return error_set(error, -errno, "no memory for runs: %s", strerror(errno));
+    return open_spans_start(model, error);
+}
+
+static void on_window_ended(struct model *model, const struct change *change)
+{
+    struct open_spans *spans = open_spans_of(model);
+    open_spans_sweep(model, change);
+    LOCKED(&spans->runs_lock);
+    run_table_sweep(spans);
+}
+
+static void on_process_ended(struct model *model, const struct change *change)
+{
+    struct open_spans *spans = open_spans_of(model);
+    open_spans_process_ended(model, change);
+    if (!change->process->tag)
+        return;
+    LOCKED(&spans->runs_lock);
+    run_table_add_ended(spans, change->process);
+}
+
 const struct module requests_module = {
     .state_size = sizeof(struct open_spans),
-    .start = open_spans_start,
-    .on[CHANGE_WINDOW_ENDED] = open_spans_sweep,
-    .on[CHANGE_PROCESS_ENDED] = open_spans_process_ended,
+    .start = start,
+    .on[CHANGE_WINDOW_ENDED] = on_window_ended,
+    .on[CHANGE_PROCESS_ENDED] = on_process_ended,
     .kinds = 1U << SUBJECT_REQUEST,
     .find = find,
     .list = list,

@@ -2,17 +2,17 @@
 #pragma once
 
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "fs/run/run_cgroup.h"
+#include "profilefs/analysis/run_account.h"
 
 #define EXIT_CANNOT_START 125
 
 struct command {
     pid_t pid;
-    uint64_t started_ns, ended_ns;
     int wait_status;
-    struct rusage usage;
+    struct run_account account;
+    double largest_bytes; /* the most that one of its processes had */
     bool executed;
     int entry_failure; /* the errno that kept it out of its cgroup, or 0 */
     sigset_t held, original_mask;

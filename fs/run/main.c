@@ -1,13 +1,13 @@
-/* profilefs-run: runs a command in a cgroup of its own, and prints its final summary. */
+/* profilefs-run: runs a command, and reports where its time went. */
 #include <ctype.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/run/run_cgroup.h"
+#include "fs/run/report.h"
 #include "fs/run/span.h"
 #include "fs/run/stacks.h"
-#include "fs/run/summary.h"
 
 #define RUN_NAME_MAX 200
 #define TRACE_ID_OFFSET 3
@@ -18,16 +18,20 @@ struct request {
     char name[RUN_NAME_MAX + 1];
     char command[64]; /* the program, as a name */
     const char *span_name;
-    bool trace;
+    const char *output;
+    bool trace, json;
     struct run_stacks stacks;
     char **argv; /* NULL if there is nothing to run */
 };
 
 static const char help[] =
     "Usage: profilefs-run [OPTIONS] [--] COMMAND...\n"
-    "Runs a command in a cgroup of its own, and prints its summary on standard error.\n\n"
+    "Runs a command, and says on standard error where its time went.\n\n"
+    "  -o, --output FILE\n"
+    "                 write the report to FILE instead\n"
+    "  --json         make the report the run's profile.json\n"
     "  --mount DIR    where profilefs is mounted (/profile)\n"
-    "  --name NAME    its name in containers/ and exited/ (the command's, and a number)\n"
+    "  --name NAME    the run's name (the command's, and a number)\n"
     "  --stacks FILE  sample its stacks into FILE: .svg, .pb.gz, .folded or blocked.folded\n"
     "  --trace        start a new trace, unless $TRACEPARENT continues one\n"
     "  -h, --help     show this text\n"
@@ -75,10 +79,12 @@ static int parse(int argc, char **argv, struct request *request, struct error *e
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {"stacks", required_argument, NULL, 's'},
+        {"output", required_argument, NULL, 'o'},
+        {"json", no_argument, NULL, 'j'},
         {0},
     };
     *request = (struct request){.mount = "/profile"};
-    for (int code, word = 1; (code = getopt_long(argc, argv, "+:hV", options, NULL)) != -1;
+    for (int code, word = 1; (code = getopt_long(argc, argv, "+:hVo:", options, NULL)) != -1;
          word = optind) {
         if (code == 'h' || code == 'V') {
             fputs(code == 'h' ? help : "profilefs-run " PROFILEFS_VERSION "\n", stdout);
@@ -95,6 +101,9 @@ static int parse(int argc, char **argv, struct request *request, struct error *e
             return -EINVAL;
         if (code == 'm')
             request->mount = optarg;
+        if (code == 'o')
+            request->output = optarg;
+        request->json |= code == 'j';
         request->trace |= code == 't';
     }
     if (optind == argc)
@@ -127,38 +136,62 @@ static int open_span(const struct request *request, bool *new_trace)
     return span;
 }
 
+/* It leaves `listed` with a name only if the run has a cgroup. One that is not listed is no use. */
+static int make_container(const struct request *request, struct run_cgroup *cgroup,
+                          struct listed_run *listed, struct error *error)
+{
+    int result = mount_shows_exited(request->mount) ? run_cgroup_make(cgroup, request->name, error)
+                                                    : -ENOENT;
+    if (result == 0 && listed_run_find(listed, cgroup->path, request->name))
+        return 0;
+    *listed->name = '\0';
+    run_cgroup_remove(cgroup);
+    return result == -EBUSY ? result : 0;
+}
+
+static void find_exited(const struct request *request, const struct command *command,
+                        const struct listed_run *listed, struct report *report)
+{
+    if (command->entry_failure)
+        error_set(&report->why, 0, "cannot enter its cgroup: %s", strerror(command->entry_failure));
+    else if (listed_run_await(listed, &report->why) == 0)
+        report_of_exited(report, request->mount, listed->name);
+}
+
 static int run(struct request *request, struct command *command, struct error *error)
 {
+    struct report report = {request->name, request->json, STDERR_FILENO, .source = -1};
+    if (request->output &&
+        (report.output = open(request->output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
+        return error_set(error, -errno, "-o: cannot write %.200s: %s", request->output,
+                         strerror(errno));
+    command_hold_signals(command);
     CLEANUP(run_cgroup_remove) struct run_cgroup cgroup = {.lock = -1};
-    struct error why;
-    int measured = run_cgroup_make(&cgroup, request->name, &why);
-    if (measured == -EBUSY)
-        return error_set(error, measured, "%s", why.text);
-
     CLEANUP(listed_run_free) struct listed_run listed = {.mount = request->mount};
-    if (measured == 0)
-        measured = summary_find_run(&listed, cgroup.path, request->name, &why);
+    if (make_container(request, &cgroup, &listed, error) < 0)
+        return -EBUSY;
 
-    if (stacks_begin(&request->stacks, measured == 0 ? &listed : NULL, why.text, error) < 0)
+    /* The daemon must know of the run to sample it, and then the run begins afresh. */
+    bool is_known =
+        *listed.name || !request->stacks.count || report_follow(&report, request->mount) == 0;
+    if (stacks_begin(&request->stacks, &listed, is_known ? NULL : report.why.text, error) < 0)
         return -EINVAL;
 
     bool new_trace = false;
     CLEANUP(span_close) int span = open_span(request, &new_trace);
+    if (!*listed.name)
+        report_follow(&report, request->mount);
     int result = command_run(command, request->argv, &cgroup);
     if (result < 0)
         return error_set(error, result, "cannot start a process: %s", strerror(-result));
-    if (measured == 0 && command->entry_failure)
-        measured = error_set(&why, -command->entry_failure, "cannot enter the cgroup %s: %s",
-                             cgroup.path, strerror(command->entry_failure));
     span_close(&span);
     run_cgroup_empty(&cgroup);
     if (!command->executed)
         return 0;
 
-    if (measured < 0 || summary_print(&listed, command, &why) < 0)
-        summary_print_usage(command, request->name, why.text);
-    else if (!run_cgroup_counts_memory(&cgroup))
-        summary_print_memory(command);
+    if (*listed.name)
+        find_exited(request, command, &listed, &report);
+    report_write(&report, command);
     stacks_save(&request->stacks);
     const char *own = getenv("TRACEPARENT");
     if (new_trace && own && strlen(own) > TRACE_ID_OFFSET)
@@ -173,10 +206,8 @@ int main(int argc, char **argv)
     struct command command = {0};
     struct error error;
     int result = parse(argc, argv, &request, &error);
-    if (result == 0 && request.argv) {
-        command_hold_signals(&command);
+    if (result == 0 && request.argv)
         result = run(&request, &command, &error);
-    }
     if (result < 0) {
         log_line("%s", error.text);
         return EXIT_CANNOT_START;

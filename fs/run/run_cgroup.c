@@ -1,11 +1,7 @@
-/*
- * libcgroup makes the cgroup in each v1 hierarchy. In the unified one it would switch on
- * controllers in the caller's cgroup, which is not ours to change, so there it is a plain mkdir.
- */
+/* It switches on no controller in the caller's cgroup, which is not ours to change. */
 #include "fs/run/run_cgroup.h"
 
 #include <fcntl.h>
-#include <libcgroup.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/file.h>
@@ -54,38 +50,14 @@ static int write_pid(const struct run_cgroup *run, unsigned index, const char *f
 }
 
 /* A new v1 CPU set has no CPUs and no memory nodes, and so admits nobody. */
-static void inherit_cpuset(const struct run_cgroup *run, unsigned index,
-                           struct cgroup_controller *controller)
+static int inherit(const struct run_cgroup *run, unsigned index, const char *file)
 {
-    static const char *const files[] = {"cpuset.cpus", "cpuset.mems"};
-    int mount = run->hierarchies.items[index].fd;
-    int parent_length = (int)(strrchr(run->path, '/') - run->path);
-    for (size_t i = 0; i < COUNT_OF(files); i++) {
-        char path[PATH_MAX + 32];
-        snprintf(path, sizeof(path), ".%.*s/%s", parent_length, run->path, files[i]);
-        CLEANUP(buffer_free) struct buffer value = {0};
-        if (buffer_read_file(&value, mount, path, 4096) == 0) {
-            value.data[strcspn(value.data, "\n")] = '\0';
-            cgroup_add_value_string(controller, files[i], value.data);
-        }
-    }
-}
-
-static int create_on_v1(const struct run_cgroup *run, unsigned index)
-{
-    char name[sizeof(run->hierarchies.items[0].controllers)];
-    TEXT_COPY(name, run->hierarchies.items[index].controllers);
-    name[strcspn(name, ",")] = '\0';
-
-    struct cgroup *group = cgroup_new_cgroup(run->path);
-    struct cgroup_controller *controller = group ? cgroup_add_controller(group, name) : NULL;
-    if (controller && (int)index == run->hierarchies.cpuset)
-        inherit_cpuset(run, index, controller);
-    int failure = controller ? cgroup_create_cgroup(group, 1) : ECGFAIL;
-    cgroup_free(&group);
-    if (failure == ECGROUPNOTALLOWED || failure == ECGROUPNOTOWNER)
-        return -EACCES;
-    return failure == ECGOTHER ? -cgroup_get_last_errno() : failure ? -EINVAL : 0;
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof(path), ".%s/../%s", run->path, file);
+    CLEANUP(buffer_free) struct buffer value = {0};
+    int result = buffer_read_file(&value, run->hierarchies.items[index].fd, path, 4096);
+    CLEANUP(close_fd) int fd = open_file(run, index, file, O_WRONLY);
+    return result ?: fd < 0 || write(fd, value.data, value.length) < 0 ? -errno : 0;
 }
 
 /* Runs inside it that were killed have left their cgroups. */
@@ -120,10 +92,10 @@ static int make_in(struct run_cgroup *run, unsigned index)
     int result = clear_leftover(run, index);
     if (result < 0)
         return result;
-    if (hierarchy->id != 0)
-        result = create_on_v1(run, index);
-    else if (mkdirat(hierarchy->fd, run->path + 1, 0755) < 0)
+    if (mkdirat(hierarchy->fd, run->path + 1, 0755) < 0)
         return errno == EEXIST ? -EBUSY : -errno;
+    if (hierarchy->id != 0 && (int)index == run->hierarchies.cpuset)
+        result = inherit(run, index, "cpuset.cpus") ?: inherit(run, index, "cpuset.mems");
 
     if (result < 0)
         remove_from(run, index);
@@ -142,7 +114,6 @@ int run_cgroup_make(struct run_cgroup *run, const char *name, struct error *erro
     int first = main_hierarchy(all);
     if (first < 0 || cgroup_of_thread(all, getpid(), note_path, &own) < 0)
         return error_set(error, -ENOENT, "no mounted cgroup hierarchy accounts for this process");
-    cgroup_init();
 
     const char *parent = own[first];
     snprintf(run->path, sizeof(run->path), "%s/" RUN_CGROUP_PREFIX "%s", parent[1] ? parent : "",
@@ -200,7 +171,8 @@ bool run_cgroup_counts_memory(const struct run_cgroup *run)
 {
     int memory = run->hierarchies.memory;
     CLEANUP(close_fd)
-    int fd = memory < 0 ? -1 : open_file(run, (unsigned)memory, "memory.stat", O_RDONLY);
+    int fd =
+        !run->made || memory < 0 ? -1 : open_file(run, (unsigned)memory, "memory.stat", O_RDONLY);
     return fd >= 0;
 }
 

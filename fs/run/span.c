@@ -6,17 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TRACEPARENT_MAX 256
+#include "fs/run/mount.h"
 
-/* In a container the mount is usually a bind of self/. */
-static int open_file(const char *mount)
-{
-    CLEANUP(close_fd) int directory = open(mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int fd = directory < 0 ? -1 : openat(directory, "self/span", O_RDWR | O_CLOEXEC);
-    if (fd < 0 && directory >= 0 && errno == ENOENT)
-        fd = openat(directory, "span", O_RDWR | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
-}
+#define TRACEPARENT_MAX 256
 
 static int begin(int fd, const char *parent, const char *name, struct error *error)
 {
@@ -41,7 +33,7 @@ static int begin(int fd, const char *parent, const char *name, struct error *err
 
 int span_open(const char *mount, const char *parent, const char *name, struct error *error)
 {
-    int fd = open_file(mount);
+    int fd = mount_open_own(mount, "span", O_RDWR);
     if (fd < 0)
         return error_set(error, fd, "cannot open %s/self/span: %s", mount, strerror(-fd));
     int result = begin(fd, parent, name, error);

@@ -1,9 +1,11 @@
 #include "fs/run/stacks.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "fs/run/mount.h"
 #include "profilefs/base/scan.h"
 
 static const struct {
@@ -38,16 +40,26 @@ static const char *explain(int code)
     return code == EAGAIN ? "too many samplings are under way" : strerror(code);
 }
 
+static int open_source(const struct listed_run *run, const char *format)
+{
+    char path[2 * PATH_MAX];
+    if (!*run->name) {
+        snprintf(path, sizeof(path), "tasks/%d/stacks/until-read/%s", getpid(), format);
+        return mount_open_own(run->mount, path, O_RDONLY);
+    }
+    snprintf(path, sizeof(path), "%s/containers/%s/stacks/until-read/%s", run->mount, run->name,
+             format);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
 int stacks_begin(struct run_stacks *stacks, const struct listed_run *run, const char *why,
                  struct error *error)
 {
-    for (; run && stacks->opened < stacks->count; stacks->opened++) {
+    for (; !why && stacks->opened < stacks->count; stacks->opened++) {
         struct stacks_file *file = &stacks->files[stacks->opened];
-        char path[2 * PATH_MAX];
-        snprintf(path, sizeof(path), "%s/containers/%s/stacks/until-read/%s", run->mount, run->name,
-                 file->format);
-        if ((file->source = open(path, O_RDONLY | O_CLOEXEC)) < 0) {
-            why = explain(errno);
+        if ((file->source = open_source(run, file->format)) < 0) {
+            why = explain(-file->source);
             break;
         }
         if ((file->target = open(file->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)

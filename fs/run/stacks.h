@@ -1,7 +1,7 @@
 /* The stacks of a whole run, from the mount's stacks/until-read/. */
 #pragma once
 
-#include "fs/run/summary.h"
+#include "fs/run/listed_run.h"
 
 /* Starts as zeroes. */
 struct run_stacks {
@@ -17,8 +17,9 @@ struct run_stacks {
 int stacks_want(struct run_stacks *stacks, const char *path, struct error *error);
 
 /*
- * Returns once the run's cgroup is being sampled. If it cannot be, as with a `run` of NULL, a line
- * says why. Only a path that cannot be written is an error.
+ * Returns once the run is being sampled: its container if it has one, or else what this process
+ * starts. If it cannot be, as when there is a `why`, a line says so. Only a path that cannot be
+ * written is an error.
  */
 int stacks_begin(struct run_stacks *stacks, const struct listed_run *run, const char *why,
                  struct error *error);

@@ -11,6 +11,7 @@
 
 #include "fs/stacks/state.h"
 #include "profilefs/base/status.h"
+#include "profilefs/requests/command_runs.h"
 #include "profilefs/sources/scheduling.h"
 
 #define SAMPLINGS_PER_TENANT 2
@@ -30,7 +31,8 @@ static struct stacks *stacks_of(struct model *model)
     return model_state(model, &stacks_module);
 }
 
-static int scope_of_task(const struct recording_request *request, struct capture_scope *scope)
+static int scope_of_task(struct model *model, const struct recording_request *request,
+                         struct capture_scope *scope)
 {
     struct process_stat task;
     if (process_read_stat(request->subject->pid, 0, &task) < 0 ||
@@ -38,6 +40,7 @@ static int scope_of_task(const struct recording_request *request, struct capture
         return -ENOENT;
     scope->pid = (uint32_t)task.pid;
     scope->start_ns = task.start_ns + NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
+    scope->descendants = request->reader == task.pid && command_run_is_led_by(model, task.pid);
     scope->keeps_user = !request->sees_all;
     scope->uid = request->sees_all ? 0 : task.uid;
     scope->only_dumpable = scope->uid && scope->uid == request->user;
@@ -70,7 +73,7 @@ static int make_job(struct model *model, const struct recording_request *request
     if (!WITH_STACKS || !scheduling_tracer_started_ns(model) || capture_find_loans(&job->loans) < 0)
         return -ENODATA;
     if (request->subject->kind == SUBJECT_TASK)
-        return scope_of_task(request, &job->scope);
+        return scope_of_task(model, request, &job->scope);
     return request->subject->kind == SUBJECT_CONTAINER
                ? scope_of_container(model, request, &job->scope)
                : 0;

@@ -33,6 +33,8 @@ def command(daemon):
 def check_summary(daemon, name, printed):
     """The row of its last window, and so its sparklines, may have come since it was printed."""
     def plain(text):
+        if LAYOUT == "v2":  # where only the report has memory and I/O
+            text = re.sub(r"(?m)^(memory|disk) .*\n|\nNot measured: .*\n", "", text)
         return re.sub(r" +([▁-█][▁-█ ]* max|history of) .*", "", text)
     assert plain(printed).startswith(plain(daemon.read(f"exited/{name}/summary")))
 
@@ -56,7 +58,7 @@ def test_it_prints_this_runs_final_summary(daemon, caller, command):
     info = daemon.keyed("exited/job/info")
     assert (info["cgroup"], info["batch"]) == (f"{caller.path}/profilefs-run-job", 1)
     if LAYOUT == "v2":
-        assert 50 <= int(re.search(r"largest process took (\d+) MB", result.stderr)[1]) < 150
+        assert 50 <= float(re.search(r"\nmemory +([\d.]+) MB  peak", result.stderr)[1]) < 60
     else:
         assert 50 <= daemon.keyed("exited/job/memory_stat")["peak_bytes"] >> 20 < 60
 
@@ -127,17 +129,17 @@ def test_a_name_in_use_is_refused_until_its_run_is_over(module_bed, daemon, call
 
 
 def test_it_runs_anyway_and_says_what_it_could_not_measure(bed, caller, command):
-    denied = run(*command, "sh", "-c", "echo ran; exit 3", cgroup=caller, user=NOBODY, check=False)
-    assert (denied.returncode, denied.stdout) == (3, "ran\n")
-    assert re.search(r"Not measured: latency.*\n.*cannot make a cgroup.*Permission", denied.stderr)
-
-    unmounted = run(command[0], "--mount", bed.folder(), WORK, "burn", 0.2, cgroup=caller)
-    assert "it is not mounted" in unmounted.stderr
+    folder = bed.folder()
+    (folder / "run").write_text("not the daemon's")
+    unmounted = run(command[0], "--mount", folder, "sh", "-c", f"{WORK} burn 0.2; exit 3",
+                    cgroup=caller, check=False)
+    assert re.search(r"Not measured: latency.*\n.*it is not mounted\n.*exit status 3",
+                     unmounted.stderr)
     used = re.search(r"(\S+) s user, (\S+) s system", unmounted.stderr).groups()
-    assert sum(map(float, used)) >= 0.19
+    assert sum(map(float, used)) >= 0.19 and unmounted.returncode == 3
 
     unwatched = run(*command, "true", cgroup=bed.cgroups)
-    assert "outside --cgroup-root" in unwatched.stderr
+    assert "ended by exit:0" in unwatched.stderr, "it is outside --cgroup-root"
     assert runs_below(caller) == runs_below(bed.cgroups) == []
 
 
@@ -146,6 +148,7 @@ def test_it_runs_anyway_and_says_what_it_could_not_measure(bed, caller, command)
     (["--frob", "true"], 125, "unknown option --frob"),
     (["--name", "../up", "true"], 125, "--name: '../up'"),
     (["--name"], 125, "--name: a value is needed"),
+    (["-o", "/no/such/folder", "true"], 125, "-o: cannot write /no/such/folder: No such file"),
     (["no-such-command"], 127, "no-such-command: No such file"),
     (["/etc/passwd"], 126, "/etc/passwd: Permission denied"),
 ])

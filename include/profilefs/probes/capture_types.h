@@ -44,12 +44,13 @@ struct stack_sample {
 
 /* Whose threads are sampled. All zeroes is the whole node. */
 struct capture_scope {
-    u32 pid;      /* one process, */
-    u32 uid;      /* with `keeps_user` only while it is this user's, */
-    u64 start_ns; /* which began no later than this; */
-    u16 keeps_user;
-    u16 only_dumpable; /* what a debugger of that user's may look into */
-    u32 cgroup_count;  /* or what is in or below any of these */
+    u32 pid;         /* one process, */
+    u32 uid;         /* with `keeps_user` only while it is this user's, */
+    u64 start_ns;    /* which began no later than this; */
+    u16 descendants; /* of that process, in its place */
+    u8 keeps_user;
+    u8 only_dumpable; /* what a debugger of that user's may look into */
+    u32 cgroup_count; /* or what is in or below any of these */
     struct scope_cgroup {
         u64 hierarchy, id;
     } cgroups[16];

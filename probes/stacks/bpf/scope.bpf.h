@@ -6,6 +6,7 @@
 
 #define HIERARCHIES_MAX 32
 #define LEVELS_MAX 65536
+#define ANCESTORS_MAX 256
 
 SHARED_ARRAY(sampling, struct sampling_control, 1);
 KEYED_MAP(followed, BPF_MAP_TYPE_ARRAY, 0, u32, struct followed_thread, THREAD_SLOTS);
@@ -66,17 +67,40 @@ static long match_link(u32 step, struct link_search *search)
 }
 REPEATABLE(match_link);
 
+__noinline u32 is_of_process(u64 task)
+{
+    const struct sampling_control *shared = slot_in(&sampling, 0);
+    u64 leader = WORD_IN(struct task_struct, task, group_leader);
+    return shared && (u32)WORD_IN(struct task_struct, task, tgid) == shared->scope.pid &&
+           WORD_IN(struct task_struct, leader, start_boottime) <= shared->scope.start_ns;
+}
+
+struct ancestry {
+    u64 task;
+    bool found;
+};
+
+static long match_ancestor(u32 step, struct ancestry *ancestry)
+{
+    (void)step;
+    ancestry->task = WORD_IN(struct task_struct, ancestry->task, real_parent);
+    ancestry->found = is_of_process(ancestry->task);
+    return ancestry->found || !(u32)WORD_IN(struct task_struct, ancestry->task, tgid);
+}
+
 __noinline u32 is_in_scope(u64 task)
 {
     const struct sampling_control *shared = slot_in(&sampling, 0);
     if (!shared)
         return false;
     const struct capture_scope *scope = &shared->scope;
-    if (scope->pid) {
-        u64 leader = WORD_IN(struct task_struct, task, group_leader);
-        return (u32)WORD_IN(struct task_struct, task, tgid) == scope->pid &&
-               WORD_IN(struct task_struct, leader, start_boottime) <= scope->start_ns;
+    if (scope->descendants) {
+        struct ancestry ancestry = {task};
+        bpf_loop(ANCESTORS_MAX, match_ancestor, &ancestry, 0);
+        return ancestry.found;
     }
+    if (scope->pid)
+        return is_of_process(task);
     if (!scope->cgroup_count)
         return true;
     u64 head = WORD_IN(struct task_struct, task, cgroups) + OFFSET_IN(struct css_set, cgrp_links);

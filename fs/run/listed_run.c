@@ -1,11 +1,11 @@
 /* An earlier run may have had the same name, so exited/ is read only once it agrees with this. */
-#include "fs/run/summary.h"
+#include "fs/run/listed_run.h"
 
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "profilefs/base/scan.h"
@@ -14,7 +14,6 @@
 #define START_TIMEOUT_NS (2 * NS_PER_SECOND)
 #define END_TIMEOUT_NS (10 * NS_PER_SECOND)
 #define RETRY_US 5000
-#define KB_PER_MB 1024.0
 
 struct value {
     char text[PATH_MAX];
@@ -95,25 +94,22 @@ static bool read_runs(const struct listed_run *run, const char *folder, struct b
     return !text->failed;
 }
 
-int summary_find_run(struct listed_run *run, const char *cgroup, const char *name,
-                     struct error *error)
+bool listed_run_find(struct listed_run *run, const char *cgroup, const char *name)
 {
-    CLEANUP(buffer_free) struct buffer status = {0};
-    int result = read_file(run, ".", ".", "status", &status);
-    if (result < 0)
-        return error_set(error, result, "profilefs does not answer at %s: %s", run->mount,
-                         result == -ENOENT ? "it is not mounted" : strerror(-result));
-
     look_for_run(run, cgroup, name);
-    if (!*run->name)
-        return error_set(error, -ENOENT, "%s does not show this run; is it outside --cgroup-root?",
-                         run->mount);
     uint64_t deadline_ns = boot_ns() + START_TIMEOUT_NS;
-    for (; !read_runs(run, "containers", &run->runs_before); usleep(RETRY_US)) {
+    for (; *run->name && !read_runs(run, "containers", &run->runs_before); usleep(RETRY_US)) {
         if (boot_ns() > deadline_ns)
-            return error_set(error, -ETIMEDOUT, "%s cannot tell its runs apart", run->mount);
+            return false;
     }
-    return 0;
+    return *run->name;
+}
+
+bool mount_shows_exited(const char *mount)
+{
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof(path), "%s/node/info", mount);
+    return access(path, R_OK) == 0;
 }
 
 static bool is_recorded(const struct listed_run *run)
@@ -124,17 +120,7 @@ static bool is_recorded(const struct listed_run *run)
            read_runs(run, "exited", &finished) && strcmp(live.data, finished.data) == 0;
 }
 
-/* For a report that cannot know of it. */
-static void print_failure(const struct command *command)
-{
-    int status = command->wait_status;
-    if (WIFSIGNALED(status))
-        fprintf(stderr, "The command was ended by signal %d.\n", WTERMSIG(status));
-    else if (WEXITSTATUS(status))
-        fprintf(stderr, "The command failed with exit status %d.\n", WEXITSTATUS(status));
-}
-
-int summary_print(const struct listed_run *run, const struct command *command, struct error *error)
+int listed_run_await(const struct listed_run *run, struct error *error)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
     for (uint64_t deadline_ns = boot_ns() + END_TIMEOUT_NS; !is_recorded(run); usleep(RETRY_US)) {
@@ -142,40 +128,5 @@ int summary_print(const struct listed_run *run, const struct command *command, s
         if (boot_ns() > deadline_ns || read_file(run, "containers", run->name, "info", &text) < 0)
             return error_set(error, -ENOENT, "the run did not appear in %s/exited", run->mount);
     }
-    text.length = 0;
-    int result = read_file(run, "exited", run->name, "summary", &text);
-    if (result < 0)
-        return error_set(error, result, "cannot read %s/exited/%s/summary: %s", run->mount,
-                         run->name, strerror(-result));
-    fputs(text.data, stderr);
-
-    text.length = 0;
-    read_file(run, "exited", run->name, "info", &text);
-    if (strcmp(value_in(&text, "reason").text, "unknown") == 0)
-        print_failure(command);
     return 0;
-}
-
-static double seconds(struct timeval time)
-{
-    return (double)time.tv_sec + (double)time.tv_usec / 1e6;
-}
-
-void summary_print_usage(const struct command *command, const char *name, const char *why)
-{
-    const struct rusage *usage = &command->usage;
-    fprintf(stderr,
-            "%s: %.2f s elapsed, %.2f s user, %.2f s system, largest process %.0f MB\n"
-            "Not measured: latency, where the time went, and the diagnosis.\n"
-            "Cause: %s\n",
-            name, (double)(command->ended_ns - command->started_ns) / (double)NS_PER_SECOND,
-            seconds(usage->ru_utime), seconds(usage->ru_stime),
-            (double)usage->ru_maxrss / KB_PER_MB, why);
-    print_failure(command);
-}
-
-void summary_print_memory(const struct command *command)
-{
-    fprintf(stderr, "Its cgroup had no memory controller; its largest process took %.0f MB.\n",
-            (double)command->usage.ru_maxrss / KB_PER_MB);
 }
