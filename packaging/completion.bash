@@ -27,7 +27,7 @@ _profilefs_run() {
     local word
     for ((word = 1; word <= COMP_CWORD; word++)); do
         case ${COMP_WORDS[word]} in
-        --mount | --name | --stacks) ((word++)) ;;
+        --mount | --name | --stacks | --output | -o) ((word++)) ;;
         -*) ;;
         *)
             if declare -F _command_offset >/dev/null; then
@@ -44,7 +44,7 @@ _profilefs_run() {
     case $3 in
     --mount) _profilefs_offer -d ;;
     --name) COMPREPLY=() ;;
-    --stacks) _profilefs_offer -f ;;
+    --stacks | --output | -o) _profilefs_offer -f ;;
     *) _profilefs_offer_options "$1" ;;
     esac
 }

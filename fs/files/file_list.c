@@ -80,6 +80,8 @@ static const struct file *const files[] = {
     DOCUMENT("profile.pb.gz", 143, IN_STACKS, ACCESS_OWNER, .slow = true, .render = render_pprof,
              .help = "both, for pprof")
 
+    DOCUMENT("run", 104, IN_SELF, .slow = true, .unbuffered = true, .takes_ioctl = true,
+             .render = render_run, .write = write_run, .close = close_run, .help = "for profilefs-run")
     DOCUMENT("span", 200, IN_SELF, .small = true, .slow = true, .unbuffered = true,
              .render = render_traceparent, .write = write_span, .close = close_span,
              .help = "starts a traced span")

@@ -14,9 +14,14 @@ int file_emit(const struct file *file, const struct profile *profile, enum synta
 
 file_emitter emit_waits, emit_blocked, emit_counters, emit_findings;
 file_renderer render_json, render_top, render_readme, render_status, render_events;
+source_set json_sources(enum subject_kind kind);
 void draw_json(const struct profile *profile, struct buffer *out);
 
 /* Requests. */
 file_renderer render_traceparent, render_spans, render_request_table, render_waterfall, render_otlp;
 file_taker write_span;
 void close_span(const struct file_request *request);
+
+file_renderer render_run;
+file_taker write_run;
+void close_run(const struct file_request *request);

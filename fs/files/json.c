@@ -27,18 +27,22 @@ void draw_json(const struct profile *profile, struct buffer *out)
     buffer_puts(out, "\n}\n");
 }
 
-int render_json(const struct file *file, const struct file_request *request, struct buffer *out)
+source_set json_sources(enum subject_kind kind)
 {
-    (void)file;
     source_set sources = {0};
-    FILE_EACH(member, directory_of(request->subject->kind)) {
+    FILE_EACH(member, directory_of(kind)) {
         if (is_member(member))
             sources = sources_union(sources, file_sources(member));
     }
+    return sources_at_once(sources);
+}
 
+int render_json(const struct file *file, const struct file_request *request, struct buffer *out)
+{
+    (void)file;
     CLEANUP(profile_free) struct profile profile;
-    int result = model_profile(request->model, request->subject, sources_at_once(sources),
-                               request->view, &profile);
+    int result = model_profile(request->model, request->subject,
+                               json_sources(request->subject->kind), request->view, &profile);
     if (result == 0)
         draw_json(&profile, out);
     return result;

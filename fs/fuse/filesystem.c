@@ -111,6 +111,7 @@ static const struct fuse_lowlevel_ops operations = {
     .open = on_open,
     .read = on_read,
     .write = on_write,
+    .ioctl = on_ioctl,
     .release = on_release,
     .opendir = on_open,
     .readdir = on_read,

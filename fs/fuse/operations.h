@@ -58,6 +58,9 @@ void on_poll(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info,
              struct fuse_pollhandle *waiter);
 
 /* writes.c */
+void on_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void *argument,
+              struct fuse_file_info *info, unsigned flags, const void *bytes, size_t size,
+              size_t room);
 void on_write(fuse_req_t request, fuse_ino_t node, const char *bytes, size_t size, off_t offset,
               struct fuse_file_info *info);
 

@@ -183,7 +183,8 @@ struct traced_process {
     u32 waits[HISTOGRAM_BUCKETS / 2];
 };
 
-/* In the ring of exits, before the event of a process that carries a tag. Its size tells it apart. */
+/* In the ring of exits, before the event of a process that carries a tag. Its size tells it apart.
+ */
 struct exit_waits {
     u64 pid, start_ns;
     u64 waited_ns;

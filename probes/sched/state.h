@@ -45,7 +45,7 @@ struct tracer {
     unsigned cpu_count;
     struct ring_buffer *exit_ring, *poll_ring;
     uint64_t drops_retried;
-    struct exit_waits *exit_waits; /* the latest, by PID; NULL until there is one */
+    struct exit_waits *exit_waits;  /* the latest, by PID; NULL until there is one */
     struct use_cursor *use_cursors; /* for each CPU */
     uint64_t uses_dropped;
 

@@ -33,7 +33,7 @@ struct task_pool {
     pthread_mutex_t lock;
     struct kept_tasks *kept;
     entry_list held[POOL_RUNS], spare; /* indexes of kept entries, rebuilt by each worker */
-    struct index shares, paces;              /* by tenant: its entries, and its struct pace */
+    struct index shares, paces;        /* by tenant: its entries, and its struct pace */
 };
 int task_pool_open(struct task_pool *pool);
 void task_pool_close(struct task_pool *pool);

@@ -1,6 +1,8 @@
 /* The files of the mount. A file is one row; listing, lookup, access and README all follow it. */
 #pragma once
 
+#include <sys/ioctl.h>
+
 #include "profilefs/model/model.h"
 
 /* The kinds of directory that hold files. A finished run has a container's. */
@@ -75,6 +77,10 @@ typedef int file_renderer(const struct file *file, const struct file_request *re
 typedef int file_taker(const struct file_request *request, const char *lines, size_t length,
                        uint64_t write_id);
 
+/* A write of text that a NUL ends, which a descriptor on a read-only bind can make too. */
+#define WRITE_LINES_SIZE 12288
+#define WRITE_LINES _IOW('p', 0xe0, char[WRITE_LINES_SIZE])
+
 struct file {
     const char *name;
     uint16_t number; /* never reused, as node IDs outlive an upgrade; below 256 */
@@ -84,6 +90,7 @@ struct file {
     bool small;       /* always fits in 4096 bytes */
     bool slow;        /* may wait for a deadline, or grows with the machine */
     bool unbuffered;  /* a write ends its last line, with or without a newline */
+    bool takes_ioctl; /* see WRITE_LINES */
     bool grows;       /* as a log: a render gives what came after the request's bookmark */
     bool not_in_json; /* too long for profile.json */
     const enum source *sources; /* beyond those of its figures and its table */
