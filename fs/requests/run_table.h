@@ -3,7 +3,7 @@
 
 #include "fs/requests/open_spans.h"
 #include "profilefs/analysis/run_account.h"
-#include "profilefs/sources/replay.h"
+#include "profilefs/sources/replayed_tree.h"
 
 /* What its descriptor has been told. */
 struct run_orders {

@@ -1,5 +1,7 @@
 file(GLOB RUN_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-add_executable(profilefs-run ${RUN_SOURCES})
+# libcgroup cannot be linked statically, so it finds the hierarchies as a build without that does.
+add_executable(profilefs-run ${RUN_SOURCES} probes/cgroup/hierarchies.c)
+target_include_directories(profilefs-run SYSTEM BEFORE PRIVATE packaging/absent/libcgroup)
 target_include_directories(profilefs-run PRIVATE ${PROJECT_SOURCE_DIR} include)
 target_compile_options(profilefs-run PRIVATE ${SOURCE_WARNINGS})
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, LAYOUT, NOBODY, SLOWDOWN, WORK, Cgroup, run, wait_until
+from harness import BUILD, LAYOUT, SLOWDOWN, WORK, Cgroup, run, wait_until
 
 pytestmark = pytest.mark.root
 

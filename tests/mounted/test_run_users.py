@@ -75,7 +75,8 @@ def test_a_user_gets_the_whole_report_and_nobody_else_any_of_it(user):
 
 def timed(path):
     figures = dict(re.findall(r"\t(.*): ([\d.]+)$", path.read_text(), re.M))
-    return {"us": 1e6 * sum(float(figures[f"{mode} time (seconds)"]) for mode in ("User", "System")),
+    seconds = sum(float(figures[f"{mode} time (seconds)"]) for mode in ("User", "System"))
+    return {"us": 1e6 * seconds,
             "largest": 1024 * int(figures["Maximum resident set size (kbytes)"]),
             "written": 512 * int(figures["File system outputs"])}
 
