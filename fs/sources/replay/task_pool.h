@@ -6,7 +6,7 @@
 
 #include "profilefs/analysis/replay.h"
 #include "profilefs/base/index.h"
-#include "profilefs/sources/replay.h"
+#include "profilefs/sources/replayed_tree.h"
 
 /* A tree stands in it as a container, in a slot after theirs. */
 #define POOL_RUNS (CONTAINER_SLOTS + TREE_SLOTS)
