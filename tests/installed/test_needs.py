@@ -54,7 +54,7 @@ def test_one_message_names_all_that_is_missing_or_too_old(bed):
 def test_the_stand_ins_cover_every_use_of_their_library(part, prefixes):
     """Only the files that call the library are compiled. tests/platforms builds and runs it all."""
     imports = run("nm", "--undefined-only", "--just-symbols", "--without-symbol-versions",
-                  "--dynamic", BUILD / "profilefs", BUILD / "profilefs-run").stdout
+                  "--dynamic", BUILD / "profilefs").stdout
     calls = set(re.findall(f"^(?:{prefixes})\\w*", imports, re.M))
     users = [path for path in (*SOURCE.glob("fs/**/*.c"), *SOURCE.glob("probes/**/*.c"))
              if ".bpf" not in path.suffixes and calls & set(re.findall(r"\w+", path.read_text()))]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import LAYOUT, SOURCE, run, wait_until, workload
+from harness import SOURCE, run, wait_until, workload
 from harness.nats import Server
 from harness.stacks import Sampling
 
@@ -60,5 +60,4 @@ def test_a_build_without(bed, cgroups, option, left_out):
 
     told = run(build / "profilefs-run", "--mount", daemon.mount, "--name", "kept", "true",
                cgroup=cgroups.child("shell"))
-    if "libcgroup" not in left_out or LAYOUT != "v1":
-        assert "kept" in os.listdir(daemon.mount / "exited"), told.stderr
+    assert "kept" in os.listdir(daemon.mount / "exited"), told.stderr
