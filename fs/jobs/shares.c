@@ -362,6 +362,7 @@ void shares_container_ended(struct model *model, const struct change *change)
     member->running = false;
     TEXT_COPY(member->name, container->name);
     struct profile last = *change->profile; /* it borrows the rest */
+    last.texts[TEXT_EXIT_REASON] = end.texts[TEXT_EXIT_REASON];
     last.figures.of[FIGURE_CPU_USAGE_US] = end.figures.of[FIGURE_CPU_USAGE_US];
     double likely_us =
         likely_cpu_us(job->share, &member->digest.figures, last.figures.of[FIGURE_UPTIME]);

@@ -32,9 +32,9 @@ static struct profile *describe_run(struct model *model, const struct change *ch
         return NULL;
     }
     last->kind = SUBJECT_EXITED;
-    profile_narrow_to_run(model, container, last);
     profile_set_text(last, TEXT_STATE, "exited");
     runs_set_reason(model, container, last);
+    profile_narrow_to_run(model, container, last);
     double *figures = last->figures.of;
     figures[FIGURE_UPTIME] = container_uptime_ms(container, container->ended_ns);
     figures[FIGURE_ENDED] = unix_seconds_at(container->ended_ns);

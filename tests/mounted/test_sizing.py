@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import CPUS, wait_until
+from harness import CPUS, run, wait_until
 from harness.nats import Server, job_cgroup, start_node, wait_joined
 from harness.services import App, Client
 
@@ -72,6 +72,11 @@ def test_advice_draws_on_earlier_runs_and_can_be_pasted(bed, podman):
     starved = bed.cgroups.child("starved")
     starved.set_memory_limit(30)
     starved.work("sleep")
+    last_acts = {"peaks": 100, "killed": 400}  # in MB, just before their cgroups go
+    for name, megabytes in last_acts.items():
+        podman.start(name, "sh", "-c",
+                     f"while ! [ -e /go ]; do sleep 0.2; done; exec work touch {megabytes}",
+                     options=["--rm", "--memory", "200m", "--memory-swap", "200m"])
 
     def sizing(name, of=daemon):
         return of.keyed(f"containers/{name}/sizing")
@@ -103,6 +108,13 @@ def test_advice_draws_on_earlier_runs_and_can_be_pasted(bed, podman):
     assert "cpu_limit" not in wait_until(
         lambda: "memory_limit_bytes" in sizing("web", plain) and sizing("web", plain))
     assert plain.table("containers/web/whatif_cpus") == []
+
+    for name in last_acts:
+        wait_until(lambda: "memory_limit_bytes" in sizing(name), "advice", timeout=30)
+        run("touch", f"/proc/{podman.pid(name)}/root/go")
+        daemon.wait_listed(name, "exited")
+    assert daemon.keyed("exited/peaks/sizing")["memory_request_bytes"] > 95 * MB
+    assert "memory_limit_bytes" not in daemon.keyed("exited/killed/sizing")
 
     assert json.loads(daemon.read("containers/web/profile.json"))["sizing"]["cpu_limit"] == \
         advice["cpu_limit"]

@@ -89,6 +89,18 @@ int merge_whatif_cpus(const member_list *members, struct profile *merged)
 #define FIRST_FIGURE FIGURE_SIZING_OBSERVED_MS
 #define FIGURES (FIGURE_CURRENT_MEMORY_LIMIT + 1 - FIRST_FIGURE)
 
+void sizing_withhold_memory(struct profile *profile)
+{
+    static const enum figure advice[] = {FIGURE_ADVISED_MEMORY_REQUEST,
+                                         FIGURE_ADVISED_MEMORY_LIMIT};
+    for (size_t i = 0; i < COUNT_OF(advice); i++) {
+        size_t place = advice[i] - FIRST_FIGURE;
+        profile->figures.of[advice[i]] = UNMEASURED;
+        if (place < profile->sizes.count)
+            profile->sizes.items[place].value = UNMEASURED;
+    }
+}
+
 int sizing_share(struct profile *profile)
 {
     for (size_t i = 0; i < FIGURES; i++) {

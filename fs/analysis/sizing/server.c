@@ -16,6 +16,10 @@
 /* Where the periods begin is chance, so each replay is made from so many points in one. */
 #define PHASES 4
 
+/* A limit under which the replayed work would take more periods than this is only said to hold it.
+ */
+#define PERIODS_MAX 50000
+
 #define BISECTIONS 7
 #define QUICK 0.05 /* the quantile */
 #define WIDEST_SHARE 0.03
@@ -298,13 +302,18 @@ static int add_rows(const struct server *server, cpu_choice_rows *rows)
         return 0;
     double free_ms =
         server->held_ms > 0 ? replay(server, NO_LIMIT, PERIOD_MS).mean_ms : recorded.mean_ms;
+    double work_ms = 0;
+    LIST_EACH(request, &server->requests)
+        work_ms += request->work_ms;
     for (size_t i = 0; i < cpu_limits_up_to(load->cpus); i++) {
-        if (outcome.throttled_percent > 0) /* or else no higher limit changes anything */
+        bool hopeless = work_ms / cpu_limits[i] / PERIOD_MS > PERIODS_MAX;
+        if (!hopeless &&
+            outcome.throttled_percent > 0) /* or else no higher limit changes anything */
             outcome = replay(server, cpu_limits[i], PERIOD_MS);
         double ms = predicted_ms(server, recorded.mean_ms, free_ms, fmax(free_ms, outcome.mean_ms));
         bool swamped = load->clients == 0 && outcome.held_share > recorded.held_share &&
                        server->work_ms / server->span_ms > NEARLY_FULL * cpu_limits[i];
-        if (swamped || !(ms > 0))
+        if (hopeless || swamped || !(ms > 0))
             ms = UNMEASURED;
         struct cpu_choice_row row = {
             .cpus = cpu_limits[i],

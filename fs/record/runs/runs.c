@@ -143,7 +143,9 @@ static void on_ended(struct model *model, const struct change *change)
         scheduling_check_exits(model, container, container->started_ns) == -ENODATA)
         next.main_end_ns = 0; /* the main process may be one that found no room */
     exit_info_conclude(&next, container->ended_ns, &last, &event.run);
+    last.texts[TEXT_EXIT_REASON] = event.run.reason;
     profile_narrow_to_run(model, container, &last);
+    last.texts[TEXT_EXIT_REASON] = NULL;
     /* When many events wait, the room that is left is kept for their reasons and times. */
     if (queue_is_long(&runs->recorder.queue)) {
         status_count("store_dropped_records", 1);

@@ -50,6 +50,8 @@ bool memory_watch_starved(struct memory_watch *watch, const struct figures *figu
     double seconds = fmax(1, ((double)now_ns - (double)watch->read_ns) / NS_PER_SECOND);
     double limit = memory_limit_of(figures);
     bool killed = advance(&watch->oom_kills, of[FIGURE_MEMORY_OOM_KILLS]) > 0;
+    if (isnan(of[FIGURE_MEMORY_OOM_KILLS])) /* its cgroup has gone */
+        killed = of[FIGURE_MEMORY_LAST_OOM_KILL] >= floor(unix_seconds_at(watch->read_ns));
     double refault_bytes = advance(&watch->refault_bytes, of[FIGURE_MEMORY_REFAULT_BYTES]);
     watch->read_ns = now_ns;
     return killed || (of[FIGURE_MEMORY_USAGE_BYTES] >= NEARLY_FULL * limit &&

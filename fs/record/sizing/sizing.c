@@ -11,8 +11,10 @@
 #include "profilefs/model/measure.h"
 #include "profilefs/probes/reserved.h"
 #include "profilefs/record/history.h"
+#include "profilefs/record/runs.h"
 #include "profilefs/record/store.h"
 #include "profilefs/sources/demand.h"
+#include "profilefs/sources/run_memory.h"
 
 /* It is saved when this share of what was observed is new, or else after so long. */
 #define UNSAVED_SHARE 0.25
@@ -314,10 +316,19 @@ static void on_sampled(struct model *model, const struct change *change)
 
 static void on_ending(struct model *model, const struct change *change)
 {
-    struct figures figures;
-    figures_clear(&figures);
-    cgroup_read_memory(&change->container->cgroup, &figures);
-    observe(model, change->container, &figures);
+    const struct container *container = change->container;
+    CLEANUP(profile_free) struct profile last;
+    measure_fill(&(struct target){model, SUBJECT_CONTAINER, container, .reader = TENANT_ROOT},
+                 SOURCES(SOURCE_MEMORY, SOURCE_OOM_KILLS), &last);
+
+    /* A runtime may have removed the cgroup, and with it the last window's peak. */
+    double *figures = last.figures.of;
+    if (isnan(figures[FIGURE_MEMORY_USAGE_BYTES])) {
+        figures[FIGURE_MEMORY_PEAK_BYTES] = UNMEASURED; /* that has the cache in it */
+        figures[FIGURE_MEMORY_USAGE_BYTES] = figures[FIGURE_MEMORY_WORKING_SET_BYTES] =
+            run_memory_peak(model, container, &last.figures);
+    }
+    observe(model, container, &last.figures);
 }
 
 static void fill_current(const struct target *target, struct profile *profile)
@@ -338,6 +349,33 @@ static void fill_current(const struct target *target, struct profile *profile)
             : cgroup_read_cpu_request(&container->cgroup, runtime_confines(container->runtime));
 }
 
+/* Batch work that has run to its end has shown all that it needs. */
+static bool has_completed(const char *reason)
+{
+    return reason && strcmp(reason, "exit:0") == 0;
+}
+
+static bool has_failed(const struct target *target)
+{
+    CLEANUP(profile_free) struct profile end;
+    profile_init(&end, SUBJECT_EXITED);
+    runs_set_reason(target->model, target->container, &end);
+    return end.texts[TEXT_EXIT_REASON] && !has_completed(end.texts[TEXT_EXIT_REASON]);
+}
+
+/* A run's last profile is measured before its reason is known, and is narrowed after. */
+static void narrow_to_run(struct model *model, const struct container *container,
+                          struct profile *profile)
+{
+    struct sizing *sizing = sizing_of(model);
+    LOCKED(&sizing->lock);
+    const struct sized *sized = find(sizing, container);
+    if (!sized || has_completed(profile->texts[TEXT_EXIT_REASON]) ||
+        !memory_watch_is_growing(&sized->memory))
+        return;
+    sizing_withhold_memory(profile);
+}
+
 /* A pass over all containers gets the advice alone, as of the last window. */
 static void fill(const struct target *target, source_set sources, struct profile *profile)
 {
@@ -346,6 +384,7 @@ static void fill(const struct target *target, source_set sources, struct profile
         return;
     if (!target->batch_ns)
         fill_current(target, profile);
+    bool may_be_complete = !target->container->running && !has_failed(target);
 
     struct sizing *sizing = sizing_of(target->model);
     LOCKED(&sizing->lock);
@@ -359,11 +398,8 @@ static void fill(const struct target *target, source_set sources, struct profile
                                  memory_watch_need(&sized->memory, &profile->figures));
         }
         sizing_advise(&sized->needs, sized->batch, sizing->cpus, &profile->figures);
-        /* Batch work that has ended has shown all that it needs. */
-        bool complete = sized->batch && !target->container->running;
-        if (!complete && memory_watch_is_growing(&sized->memory))
-            profile->figures.of[FIGURE_ADVISED_MEMORY_REQUEST] =
-                profile->figures.of[FIGURE_ADVISED_MEMORY_LIMIT] = UNMEASURED;
+        if (!(sized->batch && may_be_complete) && memory_watch_is_growing(&sized->memory))
+            sizing_withhold_memory(profile);
     }
     if (!target->batch_ns)
         sizing_share(profile);
@@ -400,6 +436,7 @@ const struct module sizing_module = {
     .stop = stop,
     .sources = SOURCE_LIST(SOURCE_SIZING),
     .fill = fill,
+    .narrow_to_run = narrow_to_run,
     .on[CHANGE_ADDED] = on_added,
     .on[CHANGE_STARTED] = on_started,
     .on[CHANGE_RENAMED] = on_renamed,

@@ -76,5 +76,8 @@ void sizing_advise(const struct needs *needs, bool batch, double cpus, struct fi
 /* Copies the figures of `sizing` to the table that a job's members send. */
 int sizing_share(struct profile *profile);
 
+/* Takes the advice on memory out of both. */
+void sizing_withhold_memory(struct profile *profile);
+
 /* A job's figures: the most that any of its members needs or has. */
 void merge_sizing(const member_list *members, struct profile *merged);
