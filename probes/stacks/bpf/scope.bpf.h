@@ -84,9 +84,12 @@ static long match_ancestor(u32 step, struct ancestry *ancestry)
 {
     (void)step;
     ancestry->task = WORD_IN(struct task_struct, ancestry->task, real_parent);
-    ancestry->found = is_of_process(ancestry->task);
+    u32 found = is_of_process(ancestry->task);
+    barrier_var(found);
+    ancestry->found = found;
     return ancestry->found || !(u32)WORD_IN(struct task_struct, ancestry->task, tgid);
 }
+REPEATABLE(match_ancestor);
 
 __noinline u32 is_in_scope(u64 task)
 {
@@ -96,7 +99,7 @@ __noinline u32 is_in_scope(u64 task)
     const struct capture_scope *scope = &shared->scope;
     if (scope->descendants) {
         struct ancestry ancestry = {task};
-        bpf_loop(ANCESTORS_MAX, match_ancestor, &ancestry, 0);
+        REPEAT(ANCESTORS_MAX, match_ancestor, &ancestry);
         return ancestry.found;
     }
     if (scope->pid)
