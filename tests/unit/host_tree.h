@@ -121,7 +121,7 @@ static void host_put_cgroup(const char *where, const char *owner, const char *pi
 }
 
 /* Moved aside and not deleted: it goes in one step, and its inode is not reused, as in cgroupfs. */
-static void host_remove_cgroup(const char *cgroup)
+static inline void host_remove_cgroup(const char *cgroup)
 {
     for (unsigned i = 0; i < host.hierarchies.count; i++) {
         char from[PATH_MAX], to[PATH_MAX];
@@ -148,7 +148,7 @@ static void mount_hierarchies(const char *layout)
     assert_int_equal(hierarchies_open(&host.hierarchies, &(struct error){0}), 0);
 }
 
-static void host_unpack(const char *fixture)
+static inline void host_unpack(const char *fixture)
 {
     char path[PATH_MAX];
     CLEANUP(buffer_free) struct buffer text = {0};
