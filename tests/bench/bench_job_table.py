@@ -21,8 +21,8 @@ def measure_reads(report, what, node, rows, at_most):
     text = wait_until(lambda: b"(others)" not in (text := node.read_bytes("cluster/jobs"))[-300:]
                       and text, "the jobs to arrive", timeout=60)
     report.figure(f"{what}: first read", (time.monotonic() - began) * 1e3, "ms", at_most)
-    later, users = medians(*(read_time(node.mount / "cluster" / name) for name in ("jobs", "users")),
-                           rounds=3)
+    later, users = medians(read_time(node.mount / "cluster/jobs"),
+                           read_time(node.mount / "cluster/users"), rounds=3)
     report.figure("  later reads", later * 1e3, "ms", at_most)
     report.figure("  of users", users * 1e3, "ms", at_most)
     report.figure("  the worker's most memory", peak_mb(node), "MB")
