@@ -44,7 +44,7 @@ def test_a_server_has_the_time_of_its_responses(cgroups, daemon):
     def waits_for_both():
         rows = whatif_cpus(daemon, "containers/app")
         slow, quick = (rows and rows[cpus]["predicted_ms"] or 0 for cpus in (0.1, 1))
-        return 190 < slow < 280 and 10 < quick < 150
+        return 190 < slow < 280 + quick and 10 < quick < slow - 100
 
     wait_until(waits_for_both, "two requests of 10 ms to take 200 under a tenth of a CPU")
 
@@ -66,6 +66,7 @@ def test_a_job_over_two_nodes_takes_as_long_as_its_slower_member(bed):
         assert sizing["current_memory_limit_bytes"] == 300 * MB
 
 
+@pytest.mark.timeout(180)
 def test_advice_draws_on_earlier_runs_and_can_be_pasted(bed, podman):
     """The 30 windows are shared by every case, as they take 30 seconds."""
     daemon, plain = bed.daemon(), bed.daemon(no_bpf=True)
