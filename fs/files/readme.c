@@ -12,20 +12,20 @@ static const char tree[] =
     "self/             the reader's container   exited/NAME/   a finished run\n"
     "jobs/ID/ cluster/ merged over all nodes    requests/ID/   a traced request\n"
     "cluster/jobs      by waste, and summed up in cluster/users and cluster/arrays\n"
-    ".../stacks/10/    10 s of cpu.folded blocked.folded flamegraph.svg profile.pb.gz";
+    ".../stacks/10/    10 s of cpu.folded blocked.folded flamegraph.svg profile.pb.gz\n";
 
 static const char footer[] =
     "100% is one CPU. What cannot be measured: a value fails with ENODATA, a key is\n"
     "left out, a cell is -. Start with: cat top; watch cat containers/NAME/summary\n";
 
 /*
- * A name that several kinds of directory share is explained once. Long entries come last. What
- * follows the title's line is its first entry.
+ * A name that several kinds of directory share is explained once. Long entries come last. The
+ * title takes the place of a first entry.
  */
 static void put_section(const char *title, unsigned directories, unsigned *done, struct buffer *out)
 {
     CLEANUP(buffer_free) struct buffer long_ones = {0};
-    size_t column = strlen(strrchr(title, '\n') + 1);
+    size_t column = strlen(title);
     buffer_puts(out, title);
     FILE_EACH(file, directories) {
         if (files_find(directories, file->name) != file || files_find(*done, file->name) ||
@@ -55,9 +55,9 @@ int render_readme(const struct file *file, const struct file_request *request, s
     (void)file, (void)request;
     unsigned done = 0;
     buffer_puts(out, tree);
-    put_section("\nat/TIME/        the past: at/10m-ago/", IN_ROOT, &done, out);
-    put_section("In a profile, where they apply:\n", IN_CTN | IN_JOB, &done, out);
-    put_section("In self/, to write to, and in a request:\n", IN_SELF | IN_REQUEST, &done, out);
+    put_section("at/TIME/        the past: at/10m-ago/", IN_ROOT, &done, out);
+    put_section("In a profile, where they apply:", IN_CTN | IN_JOB, &done, out);
+    put_section("In self/ to write to, and in a request:", IN_SELF | IN_REQUEST, &done, out);
     buffer_puts(out, footer);
     return 0;
 }

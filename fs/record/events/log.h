@@ -6,7 +6,6 @@
 
 #include "fs/record/events/event_filter.h"
 #include "profilefs/base/pace.h"
-#include "profilefs/record/events.h"
 #include "profilefs/record/store.h"
 
 #define CHUNK_NAME "log" /* the collection's other records have paths for names */

@@ -65,3 +65,9 @@ struct noted_kill {
     struct victim_row row;
     double count;
 };
+
+/* Spares a reader the rest of the log. It may get some events outside this too. */
+struct event_range {
+    double from, until; /* in seconds of the store's clock */
+    size_t latest;      /* how many are enough */
+};

@@ -3,12 +3,6 @@
 
 #include "profilefs/record/event_format.h"
 
-/* Spares a reader the rest of the log. It may get some events outside this too. */
-struct event_range {
-    double from, until; /* in seconds of the store's clock */
-    size_t latest;      /* how many are enough */
-};
-
 /*
  * Appends the selected events after a cursor, in order, and moves it to the end. A cursor of 0 gets
  * what can be read. Any other stays where it is, with -EIO, while some cannot. It asks may_wait.
