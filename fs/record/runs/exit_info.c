@@ -37,8 +37,10 @@ void exit_info_note_process(struct exit_info *info, const struct process_record 
     bool is_init = confined && process->namespace_init;
     bool runtime_stage = confined && !is_init && strncmp(process->command, "runc:[", 6) == 0;
     /* It holds a Slurm job's extern step open, and is killed however well the job went. */
-    bool placeholder = runtime == RUNTIME_SLURM && process->wait_status == SIGKILL &&
-                       strcmp(process->command, "sleep") == 0;
+    bool stopped =
+        process->wait_status == SIGKILL || (process->wait_status == SIGTERM && !process->uid);
+    bool placeholder =
+        runtime == RUNTIME_SLURM && stopped && strcmp(process->command, "sleep") == 0;
     if (runtime_stage || placeholder || !outranks_main(info, process, is_init))
         return;
     info->main_start_ns = process->start_ns;
