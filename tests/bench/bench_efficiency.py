@@ -20,6 +20,9 @@ time.sleep(max(0, began + lasts - time.monotonic()))
 JOBS = {"uneven": ((600, 16), (300, 6)), "idle node": ((500, 12), (0, 0))}
 SECONDS = 25
 
+# Of two nodes on one machine, the gatherer for cgroups finds no memory on the second.
+GATHERER = "JobAcctGatherType=jobacct_gather/linux\n"
+
 
 def seconds(text):
     total = 0
@@ -90,5 +93,5 @@ def measure(_, report):
     for settings, name, restart_midway in (("", "uneven", False),
                                            ("PrologFlags=Contain\n", "idle node", True)):
         with Bed() as bed:
-            measure_job(report, name, *slurm_cluster(bed, settings=settings, accounting=True),
-                        restart_midway)
+            cluster = slurm_cluster(bed, settings=GATHERER + settings, accounting=True)
+            measure_job(report, name, *cluster, restart_midway)
