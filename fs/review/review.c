@@ -236,7 +236,8 @@ static void review(struct model *model, uint64_t to_ns, bool cut_short)
     uint64_t window_ns = model_settings(model)->window_seconds * NS_PER_SECOND,
              began_ns = boot_ns();
     uint64_t from_ns = reviewer->kept->reviewed_ns;
-    if (to_ns < from_ns + SHORTEST_NS)
+    bool unwatched = to_ns == reviewer->ready_ns;
+    if (to_ns < from_ns + (unwatched ? NS_PER_MS : SHORTEST_NS))
         return;
     reviewer->kept->reviewed_ns = to_ns;
     struct pass pass = {
@@ -245,8 +246,10 @@ static void review(struct model *model, uint64_t to_ns, bool cut_short)
         {to_ns - from_ns <= 2 * window_ns ? from_ns : to_ns - window_ns, to_ns, cut_short},
         .all = sources_at_once(sources_recorded()),
         .free = SOURCES(FREE_SOURCES, SOURCE_DIAGNOSIS),
-        .records_due_ns = began_ns + (cut_short ? STOPPING_NS : RECORD_WAIT_NS),
-        .unwatched = to_ns == reviewer->ready_ns};
+        .records_due_ns = began_ns + (unwatched   ? PEERS_NS
+                                      : cut_short ? STOPPING_NS
+                                                  : RECORD_WAIT_NS),
+        .unwatched = unwatched};
     uint64_t budget_ns = MAX(window_ns, USUAL_WINDOW_NS), quiet_ns = budget_ns / QUIET_DIVISOR;
     begin_turns(&reviewer->busy, cut_short ? STOPPING_NS : budget_ns / BUSY_DIVISOR);
     begin_turns(&reviewer->quiet,

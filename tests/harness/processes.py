@@ -32,6 +32,7 @@ class Process(subprocess.Popen):
         entries = cgroup.entry_files() if cgroup else []
 
         def enter():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
             for entry in entries:
                 descriptor = os.open(entry, os.O_WRONLY)
                 os.write(descriptor, b"0")

@@ -88,7 +88,8 @@ def test_commands_add_up_and_follow_the_access_rules(daemon, cgroups):
     job.work("name own ready sleep", user=NOBODY).ready()
     job.work("name secret-live ready sleep", user=OTHER_USER).ready()
     daemon.wait_listed("slurm-8")
-    job.work("name secret-ended touch 30 burn 0.1", user=OTHER_USER).wait()
+    # It must outgrow this process, which it is a copy of until its exec.
+    job.work("name secret-ended touch 400 burn 0.1", user=OTHER_USER).wait()
     job.work("name own forks 3 burn 0.05", user=NOBODY).wait()
     job.work("name own burn 0.2", user=OTHER_USER).wait()
     daemon.kill_worker()
@@ -98,7 +99,7 @@ def test_commands_add_up_and_follow_the_access_rules(daemon, cgroups):
         rows = daemon.rows(f"{place}/commands", "command")
         assert {name: row["count"] for name, row in rows.items()} == \
             {"own": 5, "secret-ended": 1, "secret-live": 1}
-        assert rows["secret-ended"]["memory_peak_mb"] == pytest.approx(31, abs=2)
+        assert rows["secret-ended"]["memory_peak_mb"] == pytest.approx(401, abs=2)
         assert rows["own"]["cpu_ms"] > 340
 
     def read(path, *prefix):

@@ -43,7 +43,7 @@ def test_help_and_the_manual_agree():
                        "no-bpf", "trust", "rules", "node-name", "cluster"}
     sample = (SOURCE / "packaging/profilefs.conf").read_text()
     keys = set(re.findall(r"^#([a-z-]+) =", sample, re.M))
-    assert options - keys == {"config", "foreground", "check", "help", "version"}
+    assert options - keys == {"config", "foreground", "check", "help", "version", "keep", "keeper"}
     assert [name for name in options | keys if not re.search(f"^\\.B.*{name}", manual, re.M)] == []
 
 

@@ -164,6 +164,10 @@ def leave_a_past(daemon, cgroups):
     wait_until(lambda: daemon.list("containers") == ["db"])
 
 
+# For a job that has ended these were of its last window, and are now worked out from its totals.
+OF_WHOLE_RUN = "latency", "queue_size", "memory_mb", "cpu_percent"
+
+
 def read_past(daemon):
     """By path: all that has ended, and the histories that still grow."""
     assert daemon.status()["store"] == "ok"
@@ -181,6 +185,10 @@ def read_past(daemon):
                  "exited/slurm-7/history", "exited/web/history", "jobs/7/history",
                  "jobs/7/members"):
         ended[path] = daemon.table(path)
+    job = ended["jobs/7/profile.json"]
+    job["quantiles"] = [row for row in job["quantiles"] if row["metric"] not in OF_WHOLE_RUN]
+    for row in job["members"] + ended["jobs/7/members"]:
+        row.update(dict.fromkeys(OF_WHOLE_RUN))
     growing = {path: daemon.table(path) for path in ("containers/db/history", "node/history")}
     return ended, growing
 
@@ -198,6 +206,9 @@ def test_the_released_daemons_store_opens_whole(bed, cgroups, released):
     for path, content in ended.items():
         assert is_within(content, reopened[path]), (path, content, reopened[path])
     assert daemon.table("exited/db/diagnosis")[0]["rule"] == "failed"
+    member, = daemon.table("jobs/7/members")
+    cpu_ms = daemon.rows("jobs/7/quantiles", "metric")["cpu_time_ms"]["max"]
+    assert member["cpu_percent"] == pytest.approx(100 * cpu_ms / member["uptime"], abs=0.1)
     for path, rows in growing.items():
         assert is_within(rows, grown[path][:len(rows)]), (path, rows, grown[path])
 
