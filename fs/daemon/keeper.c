@@ -31,14 +31,14 @@ static void hang_up(struct keeper *self)
 static void answer(struct keeper *self)
 {
     char word[KEEP_NAME_SIZE];
-    CLEANUP(close_fd) int caller = parcel_accept(self->listener);
+    int caller = parcel_accept(self->listener);
     int result = caller < 0 ? caller : parcel_hear(caller, word);
     if (result == 0 && strcmp(word, PARCEL_PUT) == 0) {
         result = parcel_receive(caller, true);
         if (result == 0) {
             close_fd(&self->connection);
             self->connection = caller;
-            caller = -1;
+            return;
         }
     } else if (result == 0 && strcmp(word, PARCEL_GET) == 0) {
         result = parcel_send(caller);
@@ -53,6 +53,7 @@ static void answer(struct keeper *self)
     }
     if (result < 0)
         log_line("cannot answer a caller: %s", strerror(-result));
+    close_fd(&caller);
 }
 
 /* Readers wait for the next daemon, but not for ever. Gives the device to watch for more, or -1. */

@@ -8,7 +8,7 @@
 #include "profilefs/record/store.h"
 
 /* A page is kept from its last line on, so one that fills slowly must not stay open for ever. */
-#define OPEN_NS (CLUSTER_LOG_DAYS * 86400 * NS_PER_SECOND)
+#define OPEN_NS (NS_PER_SECOND * 86400 * CLUSTER_LOG_DAYS)
 #define NUMBER_MAX 1e15
 #define RUNNING_LINES_MAX (RUNNING_PAGE_BYTES_MAX / 32) /* no line is shorter */
 

@@ -65,22 +65,23 @@ void ended_runs_add(struct ended_runs *runs, struct model *model, const struct c
     profile_init(&end, SUBJECT_EXITED);
     runs_set_reason(model, change->container, &end);
     int rank = rank_of(end.texts[TEXT_EXIT_REASON] ?: "unknown");
-    CLEANUP(free_last) struct profile *last = rank ? describe_run(model, change) : NULL;
+    struct profile *last = rank ? describe_run(model, change) : NULL;
 
     LOCKED(&runs->lock);
     size_t place = place_of(runs->kept, change->container);
     if (place == ENDED_MAX) {
         status_count("past_dropped_runs", 1);
+        free_last(&last);
         return;
     }
     struct ending *ending = &runs->endings[place];
     if (ending->last && ending->rank > rank) {
         ending->followed = true;
+        free_last(&last);
         return;
     }
-    struct profile *replaced = ending->last;
+    free_last(&ending->last);
     *ending = (struct ending){rank, false, last};
-    last = replaced;
     runs->kept->items[place] = *change->container;
     runs->kept->count += place == runs->kept->count;
 }

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import CPUS, run, wait_until
+from harness import CPUS, WORK, run, wait_until
 from harness.nats import Server, job_cgroup, start_node, wait_joined
 from harness.services import App, Client
 
@@ -137,6 +137,9 @@ def test_cpu_available_follows_the_quota_the_cpu_set_and_the_neighbours(cgroups,
     def becomes(count, directory="containers/own"):
         wait_until(lambda: daemon.read(f"{directory}/cpu_available") == f"{count}\n")
 
+    # Work at a lowered priority does not count, and this keeps the machine's chores off the CPUs.
+    for cpu in CPUS:
+        cgroups.child("nice").spawn("nice", "-n", 19, WORK, "spin", cpus=cpu)
     own = cgroups.child("own")
     own.set_cpus(*CPUS[:2])
     worker = own.work("spin", cpus=CPUS[0])
