@@ -34,10 +34,10 @@ struct share {
     int64_t number; /* counts the job's runs on this node */
     unsigned window_seconds;
     bool running;
-    double began, until; /* seconds since 1970: to its end, or to when this was written */
-    double age_ms;       /* the same stretch, on the boot clock */
-    uint64_t began_ns;   /* on that clock; 0 on another node or after another boot */
-    uid_t owner;         /* on its own node only: see owner_of in shares.c */
+    bool memory_unlimited; /* some member's was; on its own node only */
+    double began, until;   /* seconds since 1970: to its end, or to when this was written */
+    double age_ms;         /* the same stretch, on the boot clock */
+    uint64_t began_ns;     /* on that clock; 0 on another node or after another boot */
     LIST_OF(struct share_member) members;
     struct profile *earlier; /* the totals of members that are no longer listed, or NULL */
     double history_step;
@@ -48,7 +48,7 @@ struct share {
 
     /* For the account, on its own node only. */
     double held_cpu_ms;
-    bool memory_unlimited;  /* some member's was */
+    uid_t owner;            /* see owner_of in shares.c */
     enum outcome worst_end; /* of its members so far */
 };
 

@@ -53,7 +53,7 @@ static struct command_row row_of(const struct process_record *process)
 
 static void add_to_rest(struct ended *ended, const struct command_row *row)
 {
-    if (ended->rest.count)
+    if (ended->rest.count > 0)
         command_add(&ended->rest, row);
     else
         ended->rest = *row;
@@ -128,7 +128,7 @@ static int copy_ended(struct commands *state, const struct container *container,
     }
     struct command_row rest = ended->rest;
     TEXT_COPY(rest.command, REST_NAME);
-    return rest.count ? LIST_APPEND(rows, rest) : 0;
+    return rest.count > 0 ? LIST_APPEND(rows, rest) : 0;
 }
 
 /* A process that ends between the two lists is in both or in neither, so they are made again. */

@@ -55,7 +55,9 @@ bool tracer_count_shares(struct tracer *tracer)
         }
         any = true;
         tracer->control->crowded[pool] = 1;
-        CLEANUP(free_pointer) u32 *held = calloc(HOLDING_GROUPS, sizeof(spilled_group));
+        CLEANUP(free_pointer)
+        u32 *held =
+            calloc(howmany(HOLDING_GROUPS * sizeof(spilled_group), sizeof(*held)), sizeof(*held));
         if (!held)
             continue;
         slots_update(tracer);

@@ -15,8 +15,10 @@
 #define MEMORY_HEADROOM 1.25
 #define MEMORY_LEAST_HEADROOM (32 * BYTES_PER_MB)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `week` is a name that is being declared */
 #define WEEK_EACH(week, needs)                                                                     \
     for (const struct week_needs *week = (needs)->weeks; (week) < (needs)->weeks + 2; (week)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Over the bins of the kinds from `first` to `last`. */
 struct beyond {

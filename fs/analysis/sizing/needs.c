@@ -10,7 +10,9 @@
 #define FORMAT 1
 #define STORED_UNITS 1000.0 /* of a CPU, in one */
 
-#define QUARTERS COUNT_OF(((struct period_meter *)NULL)->quarters_ms)
+enum {
+    QUARTERS = COUNT_OF(((struct period_meter *)NULL)->quarters_ms)
+};
 #define QUARTER_MS (PERIOD_MS / QUARTERS)
 
 static int add_bin(cpu_bins *bins, struct cpu_bin more)

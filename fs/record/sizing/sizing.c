@@ -278,7 +278,7 @@ static void observe(struct model *model, const struct container *container,
     struct sizing *sizing = sizing_of(model);
     struct window_needs window;
     demand_take_needs(model, container, &window);
-    CLEANUP(free_pointer) struct cpu_bin *owned = window.periods.items;
+    CLEANUP(free_pointer) __attribute__((unused)) struct cpu_bin *owned = window.periods.items;
     LOCKED(&sizing->lock);
     struct sized *sized = find(sizing, container);
     if (!sized || !sized->counted_ns)

@@ -24,10 +24,10 @@ struct member {
     enum member_state state;
     bool current;    /* its recent figures count, and not only its totals */
     bool superseded; /* it ended before another current one began, so they held nothing at once */
-    const struct profile *profile;
-    double lag_ms; /* in a job: since it ended, or since it was measured if it runs */
     bool job_is_over;
     bool has_script; /* a Slurm job's batch script runs in it */
+    const struct profile *profile;
+    double lag_ms; /* in a job: since it ended, or since it was measured if it runs */
 };
 typedef LIST_OF(struct member) member_list;
 

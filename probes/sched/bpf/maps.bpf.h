@@ -88,7 +88,7 @@ static __always_inline struct traced_thread *hinted_thread(const struct task_str
 static __always_inline void find_registers(struct task_struct *task)
 {
     struct control *shared = slot_in(&control, 0);
-    if (CAN_CAST && shared && !shared->registers_offset && number_of(task->stack))
+    if (shared && CAN_CAST && !shared->registers_offset && number_of(task->stack))
         shared->registers_offset = number_of(saved_registers(task)) - number_of(task->stack);
 }
 

@@ -149,6 +149,7 @@ static __always_inline void return_slot(enum pool pool, u32 slot)
     struct control *shared = slot_in(&control, 0);
     if (!shared)
         return;
+    /* NOLINTNEXTLINE(bugprone-branch-clone): the programs for old kernels have one list */
     push_slot(slot < shared->pools[pool].supplied ? FREE_SLOTS(pool) : SPARE_SLOTS(pool),
               (u16)slot);
     ADD(shared->taken[pool], -1);
