@@ -77,6 +77,7 @@ TEST(a_range_has_the_latest_events_before_its_end_and_few_others)
     assert_in_range(found.count, LATEST, UNTIL / 2);
     for (unsigned i = 1; i <= LATEST; i++)
         assert_int_equal(found.items[found.count - i], UNTIL - i);
+    log_close(&the_log);
 }
 
 TEST(readers_at_any_pace_get_each_event_once_and_in_order)
