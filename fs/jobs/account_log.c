@@ -14,7 +14,7 @@
 
 void page_survey(struct page *page)
 {
-    struct slice rest = slice_of_buffer(&page->lines), line, last = {0};
+    struct slice rest = slice_of_buffer(&page->lines), line, last = {"", 0};
     for (page->count = 0; scan_until(&rest, '\n', &line); page->count++)
         last = line;
     struct account_line entry;

@@ -48,10 +48,17 @@ def install(path, content):
     new.rename(path)
 
 
+def is_chunk(link):
+    """The tracer's pools are mappable arrays, which are added as the machine gains threads."""
+    info = Path(str(link).replace("/fd/", "/fdinfo/")).read_text()
+    return "map_flags:\t0x400\n" in info and "max_entries:\t1\n" not in info
+
+
 def held_files(pid):
     """By kind. What it opens for a moment, as to look at its worker, is gone at a second look."""
     def look():
-        return collections.Counter(re.sub(r"\[\d+]", "", name) for name in open_files(pid).values())
+        return collections.Counter(re.sub(r"\[\d+]", "", name)
+                                   for link, name in open_files(pid).items() if not is_chunk(link))
 
     def steady():
         first = look()
