@@ -52,7 +52,7 @@ def test_a_users_job_is_one_container_with_all_its_steps(slurm, daemon):
 
     slurm("scancel", job)
     wait_until(lambda: listed(daemon) == [], "the job to go", timeout=40, interval=0.5)
-    assert daemon.keyed(f"jobs/{job}/cpu_stat")["usage_us"] > 1e6
+    assert daemon.keyed(f"jobs/{job}/efficiency")["cpu_used_ms"] > 1000
 
 
 def test_a_job_that_outgrows_its_memory_ends_as_slurm_says(slurm, daemon):
