@@ -20,7 +20,8 @@ time.sleep(max(0, began + lasts - time.monotonic()))
 JOBS = {"uneven": ((600, 16), (300, 6)), "idle node": ((500, 12), (0, 0))}
 SECONDS = 25
 
-# Of two nodes on one machine, the gatherer for cgroups finds no memory on the second.
+# Of two nodes on one machine, the gatherer for cgroups finds no memory on the second. But it
+# alone makes the cpuacct cgroups by which a job's CPU time outlasts a restart of the daemon.
 GATHERER = "JobAcctGatherType=jobacct_gather/linux\n"
 
 
@@ -90,8 +91,8 @@ def measure_job(report, name, slurm, a, b, restart_midway):
 
 def measure(_, report):
     # With Contain a job has a cgroup on all of its nodes throughout; without, only during steps.
-    for settings, name, restart_midway in (("", "uneven", False),
+    for settings, name, restart_midway in ((GATHERER, "uneven", False),
                                            ("PrologFlags=Contain\n", "idle node", True)):
         with Bed() as bed:
-            cluster = slurm_cluster(bed, settings=GATHERER + settings, accounting=True)
+            cluster = slurm_cluster(bed, settings=settings, accounting=True)
             measure_job(report, name, *cluster, restart_midway)
