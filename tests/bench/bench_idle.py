@@ -2,7 +2,7 @@
 
 import time
 
-from harness.load import Cost, crowd, wait_listing
+from harness.load import Cost, settled_crowd
 from harness.monitors import start_atop, start_netdata
 
 WINDOW_SECONDS = 10
@@ -21,13 +21,7 @@ def clock_of(process):
 
 
 def measure_crowd(bed, report, count, mode, with_peers=False):
-    root = bed.cgroup_root()
-    names = crowd(root, mode, count, size=10)
-    daemon = bed.daemon(window=WINDOW_SECONDS, cgroup_root=root.path)
-    wait_listing(daemon, names, timeout=60)
-    time.sleep(WINDOW_SECONDS)
-    daemon.read("metrics.prom")  # which ends the search for network namespaces after a start
-    time.sleep(3 * WINDOW_SECONDS)
+    root, daemon = settled_crowd(bed, mode, count, WINDOW_SECONDS, windows=3)
     cost = Cost(daemon)
     ours, = percent_of(cost.cpu_seconds)
     what = {"stay": "that wake once a second", "rest": "in which nothing runs"}[mode]

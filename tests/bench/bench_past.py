@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.bench_history import DEFAULT_LIMIT_MB, LOG_MB, WINDOW_SECONDS, busy_row
 from bench.report import timed
 from harness import BUILD, run, wait_until
-from harness.load import Cost, crowd, wait_listing
+from harness.load import Cost, settled_crowd
 from harness.monitors import atop_program
 from harness.services import App, Client, Nginx, Postgres
 from harness.stores import DAY, HOUR, encode_hour, open_store, store_bytes
@@ -120,13 +120,7 @@ def written_bytes(pid):
 
 def measure_idle(bed, report, count):
     """Recording is all that the daemon spends outside the threads that do other jobs."""
-    root = bed.cgroup_root()
-    names = crowd(root, "stay", count, 10)
-    daemon = bed.daemon(window=WINDOW_SECONDS, cgroup_root=root.path)
-    wait_listing(daemon, names, timeout=60)
-    time.sleep(WINDOW_SECONDS)
-    daemon.read("metrics.prom")  # which ends the search for network namespaces after a start
-    time.sleep(2 * WINDOW_SECONDS)
+    root, daemon = settled_crowd(bed, "stay", count, WINDOW_SECONDS, windows=2)
     cost = Cost(daemon)
 
     def reading():

@@ -14,15 +14,15 @@ from .unpacked import unpacked
 from .waiting import wait_until
 
 TAGGED = f"{IMAGE}:latest"
-CONFIG = f"""version = 2
+COMMON_CONFIG = f"""version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{TAGGED}"
 restrict_oom_score_adj = true
 disable_apparmor = true
 containerd.snapshotter = "native"
-cni.conf_dir = "/run/cni"
 """
+CONFIG = COMMON_CONFIG + 'cni.conf_dir = "/run/cni"\n'
 
 
 def write_image(path, tag=TAGGED, layer=None, settings=None):

@@ -8,7 +8,7 @@ import subprocess
 from . import watchdog
 from .containers import runtime_root
 from .environment import BUILD, SLOWDOWN
-from .formats import parse_keyed, parse_table, parse_value
+from .formats import ParsedReads
 from .mounts import detach, is_mounted
 from .processes import Process
 from .waiting import wait_until
@@ -25,7 +25,7 @@ def another_build(program):
     return bytes(image)
 
 
-class Daemon:
+class Daemon(ParsedReads):
     """Paths given to its methods are relative to the mount.
 
     Keywords become options: no_bpf=True is --no-bpf, window=5 replaces the default, and
@@ -200,15 +200,6 @@ class Daemon:
 
     def read(self, path):
         return os.fsdecode(self.read_bytes(path))
-
-    def value(self, path):
-        return parse_value(self.read(path))
-
-    def keyed(self, path):
-        return parse_keyed(self.read(path))
-
-    def table(self, path):
-        return parse_table(self.read(path))
 
     def rows(self, path, key):
         """A table as a dict, by the column `key`."""

@@ -47,3 +47,16 @@ def parse_table(text):
     _require(all(len(row) == len(columns) for row in rows), f"a short row: {text!r}")
     return [{column: None if cell == "-" else _cell(cell) for column, cell in zip(columns, row)}
             for row in rows]
+
+
+class ParsedReads:
+    """For a class whose read(path) gives the text of a file of the mount."""
+
+    def value(self, path):
+        return parse_value(self.read(path))
+
+    def keyed(self, path):
+        return parse_keyed(self.read(path))
+
+    def table(self, path):
+        return parse_table(self.read(path))

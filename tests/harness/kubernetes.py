@@ -15,11 +15,11 @@ from pathlib import Path
 
 from . import watchdog
 from .cgroups import LAYOUT, Cgroup
-from .containerd import TAGGED, unpacked_containerd, write_image
+from .containerd import COMMON_CONFIG, unpacked_containerd, write_image
 from .containers import image_archive
 from .daemon import READ_SECONDS
 from .environment import SOURCE, Unavailable, need_program
-from .formats import parse_keyed, parse_table, parse_value
+from .formats import ParsedReads
 from .mounts import mounts
 from .processes import run
 from .unpacked import CACHE, made_once, unpacked
@@ -34,13 +34,7 @@ _PLUGINS = "/usr/lib/cni"
 _KERNEL_SETTINGS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10,
                     "kernel/panic_on_oops": 1, "kernel/keys/root_maxkeys": 1000000,
                     "kernel/keys/root_maxbytes": 25000000}
-_CONTAINERD = f"""version = 2
-disabled_plugins = ["io.containerd.internal.v1.opt"]
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{TAGGED}"
-restrict_oom_score_adj = true
-disable_apparmor = true
-containerd.snapshotter = "native"
+_CONTAINERD = COMMON_CONFIG + f"""\
 cni = {{ conf_dir = "/var/bed/cni", bin_dir = "{_PLUGINS}" }}
 """
 _NETWORK = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {
@@ -113,7 +107,7 @@ def _layer(program):
     return layer.getvalue()
 
 
-class Kubernetes:
+class Kubernetes(ParsedReads):
     """Calling it runs kubectl. The methods that read are as Daemon's, on the node's mount."""
 
     def __init__(self, bed):
@@ -236,12 +230,3 @@ class Kubernetes:
     def list(self, path):
         with watchdog.limit(3 * READ_SECONDS, f"listing {path}"):
             return sorted(os.listdir(self.mount / path))
-
-    def value(self, path):
-        return parse_value(self.read(path))
-
-    def keyed(self, path):
-        return parse_keyed(self.read(path))
-
-    def table(self, path):
-        return parse_table(self.read(path))

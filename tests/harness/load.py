@@ -37,6 +37,18 @@ def wait_listing(daemon, names, timeout=15):
     wait_until(exact, "an exact listing", timeout, interval=0.1)
 
 
+def settled_crowd(bed, mode, count, window, windows):
+    """A cgroup root with ten threads a container, and a daemon that is past the work of a start."""
+    root = bed.cgroup_root()
+    names = crowd(root, mode, count, size=10)
+    daemon = bed.daemon(window=window, cgroup_root=root.path)
+    wait_listing(daemon, names, timeout=60)
+    time.sleep(window)
+    daemon.read("metrics.prom")  # which ends the search for network namespaces
+    time.sleep(windows * window)
+    return root, daemon
+
+
 @contextlib.contextmanager
 def events_lost(daemon, root):
     """Stops the worker and fills its inotify queue, so that it hears nothing of the body."""
