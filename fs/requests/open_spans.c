@@ -159,9 +159,9 @@ static struct span measure(struct open_spans *spans, const struct open_span *ope
     if (own_ns < 0)
         span.measured = 0;
 
-    /* A thread's states add up to its life, so they tell when it went. */
+    /* A thread's states add up to its life, so they tell when it went, or when they were read. */
     span.duration_ns = end_ns > open->began_ns ? end_ns - open->began_ns : 0;
-    if (liveness == THREAD_GONE && own_ns >= 0 && (uint64_t)own_ns < span.duration_ns)
+    if (own_ns >= 0 && (liveness == THREAD_GONE) == ((uint64_t)own_ns < span.duration_ns))
         span.duration_ns = (uint64_t)own_ns;
 
     LIST_EACH(process, &snapshot->running) {

@@ -210,3 +210,9 @@ class Daemon(ParsedReads):
 
     def wait_listed(self, name, folder="containers"):
         wait_until(lambda: name in self.list(folder), f"{folder}/{name} to be listed")
+
+    def wait_empty(self, name):
+        """A run is in exited/ a moment before its container is empty."""
+        self.wait_listed(name, "exited")
+        wait_until(lambda: self.keyed(f"containers/{name}/info")["state"] == "empty",
+                   f"{name} to be empty")

@@ -119,7 +119,7 @@ def test_commands_add_up_and_follow_the_access_rules(daemon, cgroups):
         check_hidden(place)
     job.kill()
     ended(daemon, 8)
-    daemon.wait_listed("slurm-8", "exited")
+    daemon.wait_empty("slurm-8")
     for place in ("exited/slurm-8", "node/exited/slurm-8", "jobs/8"):
         check_hidden(place)
 

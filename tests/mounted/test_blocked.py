@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,21 @@ def test_a_poll_joins_the_state_of_what_ended_it(daemon, group, peers, call, sta
                peers.connection(fed=state == "network"), peers.listener.fileno()]
     waits(group, call, 30 if state == "idle" else -1, *watched, pass_fds=watched)
     assert_waits_on(daemon, SUBJECT, state)
+
+
+@pytest.mark.parametrize("answer_s", [0.6, 3])
+def test_a_late_reader_awaits_the_answer_to_anothers_call(daemon, group, peers, answer_s):
+    """As `cat <&3` does in a shell. The shorter wait ends before a window has judged it."""
+    near = peers.connection(fed=False)
+    os.write(near, b"?")
+    time.sleep(0.05)
+    reader = group.spawn("head", "-c1", stdin=near)
+    wait_until(lambda: Path(f"/proc/{reader.pid}/comm").read_text() == "head\n")
+    at_rest(reader.pid)
+    time.sleep(answer_s)
+    peers.far.sendall(b"!")
+    reader.wait()
+    wait_until(lambda: blocked(daemon, SUBJECT)["network"] >= answer_s * 950)
 
 
 def test_curl(daemon, group, peers):

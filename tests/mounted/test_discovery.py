@@ -130,8 +130,7 @@ def test_a_job_in_some_v1_hierarchies_alone(bed, cgroups, no_bpf):
     assert daemon.value("containers/slurm-7/memory_mb") == pytest.approx(50, abs=5)
     assert daemon.keyed(f"tasks/{process.pid}/info")["container"] == "slurm-7"
     process.end()
-    daemon.wait_listed("slurm-7", "exited")
-    assert state(daemon, "slurm-7") == "empty"
+    daemon.wait_empty("slurm-7")
 
 
 @pytest.mark.guest_6_1

@@ -77,7 +77,7 @@ def test_every_file_has_its_format(bed, cgroups, no_bpf):
     daemon = bed.daemon(no_bpf=no_bpf)
     task = cgroups.child("a").work("ready tick 0.01").ready()
     cgroups.child("done").work("ready sleep 0.3").ready()
-    daemon.wait_listed("done", "exited")
+    daemon.wait_empty("done")
     for path, directory in [("", "root"), ("containers/a", "container"), ("node", "node"),
                             (f"tasks/{task.pid}", "task"), ("containers/done", "container"),
                             ("exited/done", "container"), ("cluster", "cluster")]:

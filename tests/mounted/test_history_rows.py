@@ -22,7 +22,7 @@ def rows_after(daemon, path, action):
     known = len(daemon.table(path))
     known = wait_until(lambda: (count := len(daemon.table(path))) > known and count, "a new row")
     action()
-    done = len(daemon.table(path))
+    done = len(daemon.table(path)) + 1  # a window may have been measured and have no row yet
     return wait_until(lambda: len(rows := daemon.table(path)) >= done + 2 and rows, "rows")[known:]
 
 

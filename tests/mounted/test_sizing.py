@@ -26,7 +26,7 @@ def burn_under_a_quota(cgroup, seconds):
 def test_a_throttled_run_is_replayed_as_soon_as_it_has_ended(cgroups, daemon):
     cgroup = cgroups.child("run")
     burn_under_a_quota(cgroup, 0.2).wait()
-    daemon.wait_listed("run", "exited")
+    daemon.wait_empty("run")
     cpu_ms = cgroup.cpu_usage_us() / 1000
     took_ms = daemon.rows("exited/run/whatif", "without")["none"]["predicted_ms"]
     rows = whatif_cpus(daemon, "exited/run")

@@ -138,6 +138,16 @@ TEST(a_run_that_was_mostly_unseen_has_no_time)
     assert_near(row_for(&little, 0.5)->speedup, 0.5, 0.01);
 }
 
+TEST(no_limit_makes_a_run_shorter_than_its_work)
+{
+    CLEANUP(run_replay_free) struct run_replay run = {0};
+    CLEANUP(list_free) demand_steps steps = repeated(20, (struct demand_step){0, 90, 10, 10});
+    CLEANUP(list_free) cpu_choice_rows rows = {0};
+    assert_int_equal(run_replay_add(&run, &steps, 0, 1), 0);
+    assert_int_equal(run_replay_predict(&run, 2020, 220, 1, &rows), 0);
+    assert_near(row_for(&rows, 1)->predicted_ms, 220, 1);
+}
+
 static cpu_choice_rows predict_load(struct served_load load, demand_steps steps)
 {
     cpu_choice_rows rows = {0};
@@ -406,6 +416,7 @@ int main(void)
         cmocka_unit_test(a_run_is_replayed_alike_whatever_limit_it_was_recorded_under),
         cmocka_unit_test(threads_that_queue_would_use_more_cpus_but_no_more_than_their_number),
         cmocka_unit_test(a_run_that_was_mostly_unseen_has_no_time),
+        cmocka_unit_test(no_limit_makes_a_run_shorter_than_its_work),
         cmocka_unit_test(clients_that_wait_for_answers_slow_down),
         cmocka_unit_test(requests_that_come_regardless_have_no_time_under_a_limit_that_they_swamp),
         cmocka_unit_test(a_quota_that_others_use_up_gives_no_prediction),

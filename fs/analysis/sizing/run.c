@@ -79,6 +79,7 @@ int run_replay_add(struct run_replay *run, const demand_steps *steps, double que
             take_step(quota, &step);
         run->span_ms += step_span_ms(&step);
         run->held_ms += step.held_ms;
+        run->busy_ms += step.ms;
         run->work_ms += step.work_ms;
     }
     /* What a limit saves beyond the last is what that does, so a new one must begin with it. */
@@ -112,6 +113,9 @@ int run_replay_predict(const struct run_replay *run, double elapsed_ms, double w
     double scale = covered ? fmax(1, work_ms / run->work_ms) : 1;
     double base_ms = covered ? elapsed_ms : run->span_ms;
 
+    /* The part that was not seen may have been held for less. It still had its work to do. */
+    double unheld_ms = fmax(base_ms - scale * run->held_ms, fmin(base_ms, scale * run->busy_ms));
+
     size_t count = cpu_limits_up_to(cpus);
     while (count < run->saved_ms.count &&
            scale * (saved_ms(run, count) - saved_ms(run, count - 1)) > NOTABLE_SAVING * base_ms)
@@ -119,7 +123,7 @@ int run_replay_predict(const struct run_replay *run, double elapsed_ms, double w
     for (size_t i = 0; i < count; i++) {
         struct quota quota = i < run->limited.count ? run->limited.items[i] : run->unlimited;
         quota_idle(&quota, 2 * PERIOD_MS); /* its last period counts, and so does one more */
-        double ms = base_ms + scale * (quota.held_ms - run->held_ms - saved_ms(run, i));
+        double ms = unheld_ms + scale * (quota.held_ms - saved_ms(run, i));
         ms = fmax(ms, scale * run->work_ms / cpu_limits[i] - PERIOD_MS);
         struct cpu_choice_row row = {
             .cpus = cpu_limits[i],

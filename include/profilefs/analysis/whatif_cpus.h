@@ -18,9 +18,9 @@ size_t cpu_limits_up_to(double cpus);
  */
 struct run_replay {
     struct quota unlimited;
-    LIST_OF(struct quota) limited;    /* by cpu_limits, as far as they have made a difference */
-    LIST_OF(double) saved_ms;         /* likewise, by CPUs beyond those that it had */
-    double span_ms, held_ms, work_ms; /* as recorded */
+    LIST_OF(struct quota) limited; /* by cpu_limits, as far as they have made a difference */
+    LIST_OF(double) saved_ms;      /* likewise, by CPUs beyond those that it had */
+    double span_ms, held_ms, busy_ms, work_ms; /* as recorded */
 };
 
 /* Its threads queued behind each other for `queued_ms` of these steps, on so many `cpus`. */

@@ -177,7 +177,7 @@ struct inet_connection_sock {
 };
 
 struct tcp_sock {
-    u32 lsndtime, write_seq, snd_una, snd_wl1, rcv_nxt, data_segs_out;
+    u32 lsndtime, write_seq, snd_una, snd_wl1, rcv_nxt, copied_seq, data_segs_out;
     u64 bytes_received, first_tx_mstamp, tcp_mstamp;
 };
 

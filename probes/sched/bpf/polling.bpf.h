@@ -106,7 +106,7 @@ __noinline u64 socket_verdict(const struct traced_thread *thread, u64 file, u64 
 
     /* An answer was awaited since the call went out. A stream that pauses for long is idle. */
     u64 asked_ns = since_sent_ns(sock);
-    if (has_input && asked_ns < ns + ASKING_NS)
+    if (has_input && (asked_ns < ns + ASKING_NS || is_first_call(sock)))
         return VERDICT(STATE_NETWORK, asked_ns);
     return WHOLLY(thread->flags & WAIT_CALLING || !is_long(thread, ns) ? STATE_NETWORK
                                                                        : STATE_IDLE);

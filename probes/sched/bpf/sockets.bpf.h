@@ -72,6 +72,13 @@ static __always_inline u64 since_sent_ns(u64 sock)
                    WORD_IN(struct tcp_sock, sock, first_tx_mstamp));
 }
 
+/* Whether a caller has sent, and has read nothing yet. It needs no clock, and holds for a child. */
+static __always_inline bool is_first_call(u64 sock)
+{
+    return is_tcp(sock) && TCP_U32(sock, data_segs_out) &&
+           TCP_U32(sock, bytes_received) == TCP_U32(sock, rcv_nxt) - TCP_U32(sock, copied_seq);
+}
+
 /*
  * Whether a caller has had the last word. TCP dates that in jiffies. Within one, the peer's latest
  * segment tells: it carried no data. `calling` says that the process has some call open.
@@ -87,7 +94,8 @@ __noinline u32 awaits_answer(u64 file, bool calling)
                      (u32)WORD_IN(struct inet_connection_sock, sock, icsk_ack.lrcvtime));
     if (lead < 0 || !TCP_U32(sock, data_segs_out))
         return false;
-    return lead > 1 || (calling && TCP_U32(sock, snd_wl1) == TCP_U32(sock, rcv_nxt));
+    return lead > 1 || !WORD_IN(struct tcp_sock, sock, bytes_received) ||
+           (calling && TCP_U32(sock, snd_wl1) == TCP_U32(sock, rcv_nxt));
 }
 
 struct listener_search {
