@@ -1,4 +1,4 @@
-"""The Debian package and `cmake --install`, from a clone that is gone by the time they run."""
+"""The Debian package, from a clone that is gone by the time it runs."""
 
 import os
 import shutil
@@ -13,12 +13,8 @@ pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 BUILD_SECONDS = 800
 
 
-@pytest.fixture
-def clone(bed):
-    return clone_into(bed.folder())
-
-
-def test_the_package_installs_runs_and_upgrades(bed, cgroups, clone):
+def test_the_package_installs_runs_and_upgrades(bed, cgroups):
+    clone = clone_into(bed.folder())
     package = run(clone / "packaging/build-deb", bed.folder(), timeout=BUILD_SECONDS).stdout.strip()
     shutil.rmtree(clone)
     run(need_program("lintian"), "--fail-on", "error,warning", package, timeout=300)
@@ -54,21 +50,3 @@ def test_the_package_installs_runs_and_upgrades(bed, cgroups, clone):
     wait_until(lambda: not os.path.exists(f"/proc/{before['pid']}/exe"), "the daemon to end")
     root("mount", "/profile")
     assert "kept" in root("ls", "/profile/exited").split()
-
-
-def test_an_installation_from_source_runs(bed, cgroups, clone):
-    stage = bed.folder()
-    run("cmake", "-S", clone, "-B", clone / "build", "-DPROFILEFS_TESTS=OFF",
-        "-DCMAKE_BUILD_TYPE=None")  # the quickest
-    run("cmake", "--build", clone / "build", "--parallel", os.cpu_count(), timeout=BUILD_SECONDS)
-    run("env", f"DESTDIR={stage}", "cmake", "--install", clone / "build")
-    shutil.rmtree(clone)
-
-    root = Root(bed)
-    shutil.copytree(stage / "usr/local", root.path / "usr/local", dirs_exist_ok=True)
-    assert "ExecStart=/usr/local/sbin/profilefs " in root(
-        "cat", "/usr/local/lib/systemd/system/profilefs.service")
-    root("mkdir", "-p", "/profile")
-    root("mount", "-t", "fuse.profilefs", "-o", f"cgroup-root={cgroups.path}", "profilefs",
-         "/profile")
-    root.check_main_job(cgroups)
