@@ -25,7 +25,7 @@ static void end_period(struct quota *quota)
     quota->periods += quota->drawn || quota->ticking || throttled;
     quota->throttled_periods += throttled;
     quota->ticking = quota->drawn || throttled;
-    quota->drawn = false;
+    quota->drawn = throttled; /* to pay its debt, even if it has no more work */
     quota->used_ms = fmax(0, quota->used_ms - quota->allowed_ms);
     quota->into_ms = 0;
 }

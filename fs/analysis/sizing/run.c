@@ -70,6 +70,7 @@ int run_replay_add(struct run_replay *run, const demand_steps *steps, double que
         struct demand_step step = *given;
         if (run->unlimited.period_ms == 0) {
             run->unlimited = quota_make(NO_LIMIT, PERIOD_MS);
+            quota_idle(&run->unlimited, PERIOD_MS / 2); /* on average, it begins midway */
             step.idle_ms = 0;
         }
         if (add_limits(run, &step) < 0)
@@ -122,7 +123,7 @@ int run_replay_predict(const struct run_replay *run, double elapsed_ms, double w
         count++;
     for (size_t i = 0; i < count; i++) {
         struct quota quota = i < run->limited.count ? run->limited.items[i] : run->unlimited;
-        quota_idle(&quota, 2 * PERIOD_MS); /* its last period counts, and so does one more */
+        quota_idle(&quota, 3 * PERIOD_MS); /* the kernel counts on until its timer stops */
         double ms = unheld_ms + scale * (quota.held_ms - saved_ms(run, i));
         ms = fmax(ms, scale * run->work_ms / cpu_limits[i] - PERIOD_MS);
         struct cpu_choice_row row = {
