@@ -137,6 +137,7 @@ class Client:
 
     def __init__(self, address, user=None, password=None, certificate=None):
         self._socket = socket.create_connection((address, PORT), timeout=10 * SLOWDOWN)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if certificate:
             with self._socket.makefile("rb") as greeting:
                 greeting.readline()
