@@ -17,6 +17,7 @@ find_package(Threads REQUIRED)
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 FUSE_USE_VERSION=312
   PROFILEFS_VERSION="${PROJECT_VERSION}")
+add_compile_options(-fno-semantic-interposition) # or no public function would be inlined
 add_link_options(LINKER:--as-needed)
 if(PROFILEFS_SANITIZE)
   # Reports need only line numbers, and instrumented code is slow to optimize further.

@@ -21,7 +21,7 @@
 #include "fs/daemon/worker_process.h"
 #include "profilefs/record/store.h"
 
-#define INSPECTION_MS 500
+#define INSPECTION_MS 1000
 #define RESTART_SIGNAL SIGUSR1 /* the unit's RestartKillSignal */
 
 enum goal {

@@ -103,7 +103,7 @@ static bool has_fallen_silent(struct worker_process *worker)
 {
     uint64_t now_ns = boot_ns(), gap_ns = now_ns - worker->inspected_ns;
     worker->inspected_ns = now_ns;
-    worker->silence_ns += gap_ns < NS_PER_SECOND ? gap_ns : NS_PER_SECOND;
+    worker->silence_ns += MIN(gap_ns, 2 * NS_PER_SECOND);
     return worker->silence_ns > SILENCE_MAX_NS;
 }
 

@@ -7,8 +7,9 @@
 #include "profilefs/base/status.h"
 #include "profilefs/model/measure.h"
 
-#define READ_A_WINDOW 100
-#define LONGEST_SECONDS 120
+#define GLANCES_A_WINDOW 100
+#define LONGEST_SECONDS 120 /* between two glances */
+#define GLANCES_A_READING 5
 
 /* Of a window. It is counted in the window of the next reading, where it rounds to 0.0%. */
 #define EFFORT_SHARE 0.0004
@@ -18,7 +19,9 @@
 
 struct rest {
     uint64_t serial, started_ns;
-    double effort_ms; /* at the latest reading */
+    double effort_ms, read_effort_ms; /* at the last sample, and when its CPU time was last read */
+    double waits_ms;
+    unsigned glance_due;
     atomic_bool settled;
     double figures[CARRIED_MAX];
 };
@@ -26,15 +29,20 @@ struct rest {
 struct rests {
     enum figure carried[CARRIED_MAX];
     size_t carried_count;
-    unsigned window, period; /* the number of this one, and of those between readings */
+    unsigned window, period; /* the number of this one, and of those between glances */
     unsigned running, resting;
     struct rest of[CONTAINER_SLOTS];
 };
 
+static double waits_of(const double ms[STATE_COUNT])
+{
+    return ms[STATE_THROTTLED] + ms[STATE_DISK] + ms[STATE_MEMORY];
+}
+
 /* Time in the states in which what a cgroup counts can change. */
 static double effort_of(const double ms[STATE_COUNT])
 {
-    return ms[STATE_RUNNING] + ms[STATE_THROTTLED] + ms[STATE_DISK] + ms[STATE_MEMORY];
+    return ms[STATE_RUNNING] + waits_of(ms);
 }
 
 static double effort_max_ms(const struct target *target)
@@ -47,8 +55,35 @@ static bool is_of_run(const struct rest *rest, const struct container *container
     return rest->serial == container->serial && rest->started_ns == container->started_ns;
 }
 
+static bool is_same(double figure, double earlier)
+{
+    return figure == earlier || (isnan(figure) && isnan(earlier));
+}
+
+static void keep_figures(const struct rests *rests, struct rest *rest,
+                         const struct profile *profile)
+{
+    for (size_t i = 0; i < rests->carried_count; i++)
+        rest->figures[i] = profile->figures.of[rests->carried[i]];
+    rest->read_effort_ms = rest->effort_ms = effort_of(profile->blocked.total_ms);
+}
+
+/* Reads two files in place of a dozen. False if its memory has changed. */
+static bool glance(const struct rests *rests, struct rest *rest, const struct target *target,
+                   struct profile *profile)
+{
+    if (!is_same(cgroup_memory_usage(&target->container->cgroup),
+                 profile->figures.of[FIGURE_MEMORY_USAGE_BYTES]))
+        return false;
+    profile->figures.of[FIGURE_CPU_USAGE_US] = UNMEASURED; /* the tracer fills a gap */
+    measure_more(target, SOURCES(SOURCE_CPU), &(source_set){0}, profile);
+    keep_figures(rests, rest, profile);
+    rest->glance_due = rests->window + rests->period;
+    return true;
+}
+
 /* False, with nothing to free, if it has stirred. */
-static bool carry(const struct rests *rests, const struct rest *rest, struct target *target,
+static bool carry(const struct rests *rests, struct rest *rest, struct target *target,
                   source_set sources, struct profile *profile)
 {
     measure_fill(target, NO_SOURCES, profile);
@@ -56,7 +91,13 @@ static bool carry(const struct rests *rests, const struct rest *rest, struct tar
         profile->figures.of[rests->carried[i]] = rest->figures[i];
     source_set measured = CARRIED;
     measure_more(target, sources, &measured, profile);
-    if (effort_of(profile->blocked.total_ms) - rest->effort_ms <= effort_max_ms(target))
+
+    const double *ms = profile->blocked.total_ms;
+    double effort_ms = effort_of(ms), most_ms = effort_max_ms(target);
+    bool still = effort_ms - rest->effort_ms <= most_ms && waits_of(ms) == rest->waits_ms;
+    bool due = rests->window >= rest->glance_due || effort_ms - rest->read_effort_ms > most_ms;
+    rest->effort_ms = effort_ms;
+    if (still && (!due || glance(rests, rest, target, profile)))
         return true;
     profile_free(profile);
     return false;
@@ -66,18 +107,19 @@ static bool carry(const struct rests *rests, const struct rest *rest, struct tar
 static void note_reading(const struct rests *rests, struct rest *rest, const struct target *target,
                          const struct profile *profile)
 {
-    bool settled = is_of_run(rest, target->container) &&
+    const struct container *container = target->container;
+    bool settled = is_of_run(rest, container) &&
                    effort_of(profile->blocked.recent_ms) <= effort_max_ms(target);
     for (size_t i = 0; i < rests->carried_count; i++) {
-        double figure = profile->figures.of[rests->carried[i]];
         enum source source = figure_fields[rests->carried[i]].source;
         if (source != SOURCE_CPU && source != SOURCE_THROTTLING)
-            settled &= figure == rest->figures[i] || (isnan(figure) && isnan(rest->figures[i]));
-        rest->figures[i] = figure;
+            settled &= is_same(profile->figures.of[rests->carried[i]], rest->figures[i]);
     }
-    rest->serial = target->container->serial;
-    rest->started_ns = target->container->started_ns;
-    rest->effort_ms = effort_of(profile->blocked.total_ms);
+    keep_figures(rests, rest, profile);
+    rest->serial = container->serial;
+    rest->started_ns = container->started_ns;
+    rest->waits_ms = waits_of(profile->blocked.total_ms);
+    rest->glance_due = rests->window + 1 + container->slot % MAX(rests->period, 1);
     rest->settled = settled;
 }
 
@@ -91,7 +133,8 @@ void rest_measure(struct target *target, source_set sources, struct profile *pro
     const struct container *container = target->container;
     struct rest *rest = &rests->of[container->slot];
     rests->running++;
-    bool its_turn = (rests->window + container->slot) % MAX(rests->period, 1) == 0;
+    bool its_turn = rests->period <= 1 ||
+                    (rests->window + container->slot) % (GLANCES_A_READING * rests->period) == 0;
     if (!its_turn && rest->settled && is_of_run(rest, container) &&
         carry(rests, rest, target, sources, profile)) {
         rests->resting++;
@@ -112,7 +155,7 @@ static void on_window_ended(struct model *model, const struct change *change)
     (void)change;
     struct rests *rests = model_state(model, &rest_module);
     status_set("resting_containers", "%u", rests->resting);
-    rests->period = MIN(howmany(rests->running, READ_A_WINDOW),
+    rests->period = MIN(howmany(rests->running, GLANCES_A_WINDOW),
                         LONGEST_SECONDS / model_settings(model)->window_seconds);
     rests->running = rests->resting = 0;
     rests->window++;

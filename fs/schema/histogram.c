@@ -1,6 +1,7 @@
 #include "profilefs/schema/histogram.h"
 
-_Static_assert(HISTOGRAM_STEPS == 8, "histogram_quantile_ns adds eight");
+#define DOUBLINGS (HISTOGRAM_BUCKETS / HISTOGRAM_STEPS)
+_Static_assert(HISTOGRAM_STEPS == 8, "histogram_quantiles_ns adds eight");
 
 static unsigned coarse_bucket(unsigned bucket)
 {
@@ -8,7 +9,7 @@ static unsigned coarse_bucket(unsigned bucket)
     return even < HISTOGRAM_BUCKETS ? even : HISTOGRAM_BUCKETS - 2;
 }
 
-void histogram_add(struct histogram *sum, const struct histogram *other)
+void histogram_add(struct histogram *restrict sum, const struct histogram *restrict other)
 {
     for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
         sum->counts[i] += other->counts[i];
@@ -35,22 +36,13 @@ double histogram_upper_ns(unsigned bucket)
     return exp2(HISTOGRAM_FIRST_POWER + (double)bucket / HISTOGRAM_STEPS);
 }
 
-double histogram_quantile_ns(const struct histogram *histogram, double quantile)
+static double find_quantile_ns(const struct histogram *histogram, const uint64_t *doublings,
+                               uint64_t count, double quantile)
 {
-    /* By doublings first, which is several times as fast as a bucket at a time. */
-    uint64_t doublings[HISTOGRAM_BUCKETS / HISTOGRAM_STEPS], count = 0;
-    for (size_t i = 0; i < COUNT_OF(doublings); i++) {
-        const uint64_t *own = &histogram->counts[i * HISTOGRAM_STEPS];
-        doublings[i] = own[0] + own[1] + own[2] + own[3] + own[4] + own[5] + own[6] + own[7];
-        count += doublings[i];
-    }
-    if (count == 0 || histogram->partial)
-        return UNMEASURED;
-
     double rank = fmax(1, ceil(quantile * (double)count - 1e-9));
     unsigned bucket = 0;
     uint64_t seen = 0;
-    for (size_t i = 0; i + 1 < COUNT_OF(doublings) && (double)(seen + doublings[i]) < rank; i++) {
+    for (size_t i = 0; i + 1 < DOUBLINGS && (double)(seen + doublings[i]) < rank; i++) {
         seen += doublings[i];
         bucket += HISTOGRAM_STEPS;
     }
@@ -60,4 +52,26 @@ double histogram_quantile_ns(const struct histogram *histogram, double quantile)
     /* The harmonic mean of the bucket's ends is equally far, in proportion, from both. */
     double upper = histogram_upper_ns(bucket);
     return 2 * upper / (1 + exp2((histogram->coarse ? 2.0 : 1.0) / HISTOGRAM_STEPS));
+}
+
+uint64_t histogram_quantiles_ns(const struct histogram *histogram, double *quantiles, size_t wanted)
+{
+    /* By doublings first, which is several times as fast as a bucket at a time. */
+    uint64_t doublings[DOUBLINGS], count = 0;
+    for (size_t i = 0; i < DOUBLINGS; i++) {
+        const uint64_t *own = &histogram->counts[i * HISTOGRAM_STEPS];
+        doublings[i] = own[0] + own[1] + own[2] + own[3] + own[4] + own[5] + own[6] + own[7];
+        count += doublings[i];
+    }
+    for (size_t i = 0; i < wanted; i++)
+        quantiles[i] = count == 0 || histogram->partial
+                           ? UNMEASURED
+                           : find_quantile_ns(histogram, doublings, count, quantiles[i]);
+    return count;
+}
+
+double histogram_quantile_ns(const struct histogram *histogram, double quantile)
+{
+    histogram_quantiles_ns(histogram, &quantile, 1);
+    return quantile;
 }

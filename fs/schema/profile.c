@@ -167,20 +167,16 @@ void profile_set_text(struct profile *profile, enum text text, const char *value
 
 void profile_summarize_waits(struct profile *profile)
 {
-    static const struct {
-        enum figure figure;
-        double quantile;
-    } quantiles[] = {
-        {FIGURE_LATENCY_P50_US, 0.5},  {FIGURE_LATENCY_P90_US, 0.9},
-        {FIGURE_LATENCY_P99_US, 0.99}, {FIGURE_LATENCY_P999_US, 0.999},
-        {FIGURE_LATENCY_MAX_US, 1},
-    };
+    static const enum figure shown[] = {FIGURE_LATENCY_P50_US, FIGURE_LATENCY_P90_US,
+                                        FIGURE_LATENCY_P99_US, FIGURE_LATENCY_P999_US,
+                                        FIGURE_LATENCY_MAX_US};
+    double quantiles[COUNT_OF(shown)] = {0.5, 0.9, 0.99, 0.999, 1};
     const struct histogram *recent = &profile->recent_waits;
     double *figures = profile->figures.of;
-    uint64_t count = histogram_count(recent);
+    uint64_t count = histogram_quantiles_ns(recent, quantiles, COUNT_OF(shown));
 
-    for (size_t i = 0; i < COUNT_OF(quantiles); i++)
-        figures[quantiles[i].figure] = histogram_quantile_ns(recent, quantiles[i].quantile) / 1e3;
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        figures[shown[i]] = quantiles[i] / 1e3;
     figures[FIGURE_LATENCY] = count ? figures[FIGURE_LATENCY_P99_US] / 1e3 : 0;
     figures[FIGURE_LATENCY_COUNT] = (double)count;
     figures[FIGURE_LATENCY_MEAN_US] =

@@ -44,12 +44,17 @@ static const struct dialect *dialect_of(const struct cgroup *cgroup)
     return cgroup_is_unified(cgroup, cgroup->hierarchies->memory) ? &v2 : &v1;
 }
 
+double cgroup_memory_usage(const struct cgroup *cgroup)
+{
+    return cgroup_read_number(cgroup, cgroup->hierarchies->memory, dialect_of(cgroup)->usage_file);
+}
+
 /* Sets the usage, the working set and memory_mb, and leaves memory.stat in `stat`. */
 static int read_usage(const struct cgroup *cgroup, struct record *stat, struct figures *figures)
 {
     const struct dialect *dialect = dialect_of(cgroup);
     int index = cgroup->hierarchies->memory;
-    double inactive, usage = cgroup_read_number(cgroup, index, dialect->usage_file);
+    double inactive, usage = cgroup_memory_usage(cgroup);
     int result = isnan(usage) ? -ENODATA : cgroup_read_record(cgroup, index, "memory.stat", stat);
     if (result < 0)
         return result;

@@ -5,7 +5,7 @@
 #include <queues.skel.h>
 #include <queues_old.skel.h>
 
-#include "probes/disk/maps.h"
+#include "probes/bpf/maps.h"
 #include "probes/disk/queues_layout.h"
 
 #define OBJECT_NAME "queues"

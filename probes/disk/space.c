@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "probes/disk/maps.h"
+#include "probes/bpf/maps.h"
 #include "probes/disk/space_layout.h"
 
 #define OBJECT_NAME "space"

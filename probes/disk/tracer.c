@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "probes/bpf/maps.h"
 #include "probes/cgroup/files.h"
 #include "probes/disk/layout.h"
-#include "probes/disk/maps.h"
 #include "profilefs/probes/disks.h"
 
 #define OBJECT_NAME "disk"

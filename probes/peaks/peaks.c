@@ -4,19 +4,22 @@
 #include <bpf/bpf.h>
 #include <fcntl.h>
 #include <peaks.skel.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "probes/bpf/loader.h"
+#include "probes/bpf/maps.h"
 #include "probes/cgroup/files.h"
 #include "probes/peaks/layout.h"
 #include "profilefs/probes/proc.h"
 
 #define OBJECT_NAME "peaks"
+#define RENEWAL_AGES 3
 
 struct peaks {
     struct loaded_object object;
     int marks, usage, read_available;
+    _Atomic uint64_t renewal_ns; /* the age up to which an untouched blank is left as it is */
 };
 
 int peaks_open(struct peaks **peaks, struct error *error)
@@ -25,13 +28,9 @@ int peaks_open(struct peaks **peaks, struct error *error)
                                .needs = "Linux 5.14 with memory cgroups",
                                .events = "the memory tracepoints"};
     spec.bytes = peaks_bpf__elf_bytes(&spec.size);
-    struct peaks *opened = malloc(sizeof(*opened));
-    int result = opened ? loader_open(&opened->object, &spec, error)
-                        : error_set(error, -ENOMEM, "no memory");
-    if (!opened || result < 0) {
-        free(opened);
-        return result;
-    }
+    struct peaks *opened = object_new(sizeof(*opened), &spec, error);
+    if (!opened)
+        return -ENOTSUP;
     opened->marks = loader_fd(&opened->object, "marks");
     opened->usage = loader_fd(&opened->object, "usage");
     opened->read_available = loader_fd(&opened->object, "read_available");
@@ -41,9 +40,7 @@ int peaks_open(struct peaks **peaks, struct error *error)
 
 void peaks_close(struct peaks *peaks)
 {
-    if (peaks)
-        loader_close(&peaks->object);
-    free(peaks);
+    object_free(peaks);
 }
 
 void peaks_discard(void)
@@ -84,8 +81,12 @@ static bool take(struct peaks *peaks, uint64_t key, struct mark *mark)
     struct mark blank = {.top = key == NODE_MARK ? INT64_MIN / 2 : 0};
     *mark = blank;
     bpf_map_lookup_elem(peaks->marks, &key, mark);
-    blank.made_ns = boot_ns() & INT64_MAX;
+    blank.made_ns = mark->made_ns;
     blank.asked = true;
+    uint64_t now_ns = boot_ns();
+    if (memcmp(mark, &blank, sizeof(blank)) == 0 && now_ns < blank.made_ns + peaks->renewal_ns)
+        return true;
+    blank.made_ns = now_ns & INT64_MAX;
     if (bpf_map_update_elem(peaks->marks, &key, &blank, BPF_ANY) < 0)
         bpf_map_delete_elem(peaks->marks, &key); /* or its peak would count twice */
     return mark->asked || !get_usage(peaks, MARK_REFUSED_NS);
@@ -141,20 +142,29 @@ double peaks_take_node(struct peaks *peaks, struct memory_level then, struct mem
     return fmax(ends, figures.of[FIGURE_MEMORY_WORKING_SET_BYTES] + bytes_of(mark.top + available));
 }
 
+struct expiry {
+    const struct peaks *peaks;
+    uint64_t now_ns, age_ns, held;
+};
+
+static int expire_mark(const void *key, const void *value, void *context)
+{
+    struct expiry *expiry = context;
+    const struct mark *mark = value;
+    uint64_t age_ns = expiry->age_ns + (mark->asked ? expiry->peaks->renewal_ns : 0);
+    if (mark->made_ns + age_ns < expiry->now_ns)
+        bpf_map_delete_elem(expiry->peaks->marks, key);
+    else
+        expiry->held++;
+    return 0;
+}
+
 void peaks_expire(struct peaks *peaks, uint64_t age_ns)
 {
-    uint64_t next, held = 0, now_ns = boot_ns();
-    bool more = bpf_map_get_next_key(peaks->marks, NULL, &next) == 0;
-    for (unsigned i = 0; more && i < MARKED_CGROUPS; i++) {
-        struct mark mark;
-        uint64_t key = next;
-        more = bpf_map_get_next_key(peaks->marks, &key, &next) == 0;
-        if (bpf_map_lookup_elem(peaks->marks, &key, &mark) == 0 && mark.made_ns + age_ns < now_ns)
-            bpf_map_delete_elem(peaks->marks, &key);
-        else
-            held++;
-    }
-    set_usage(peaks, MARKS_HELD, held);
-    if (get_usage(peaks, MARK_REFUSED_NS) + age_ns < now_ns)
+    struct expiry expiry = {peaks, boot_ns(), age_ns, 0};
+    peaks->renewal_ns = RENEWAL_AGES * age_ns;
+    if (map_each(peaks->marks, sizeof(uint64_t), sizeof(struct mark), expire_mark, &expiry) == 0)
+        set_usage(peaks, MARKS_HELD, expiry.held);
+    if (get_usage(peaks, MARK_REFUSED_NS) + age_ns < expiry.now_ns)
         set_usage(peaks, MARK_REFUSED_NS, 0);
 }

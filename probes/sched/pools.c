@@ -134,6 +134,8 @@ int pool_extend(struct tracer *tracer, enum pool pool)
     array->first_spilled = CLAIMED(claims) + unclaimed(claims, shape->slots);
 
     uint32_t last = (uint32_t)PEEK(extent->used);
+    if (last == array->last && array->chunks[0])
+        return 0;
     for (uint32_t index = array->last / shape->chunk_slots; index <= last / shape->chunk_slots;
          index++) {
         if (!array->chunks[index] && !(array->chunks[index] = map_chunk(tracer, pool, index)))
@@ -175,20 +177,11 @@ static void *copy_spilled(struct tracer *tracer, enum pool pool, uint32_t slot)
     return memcpy(*copies + slot % shape->chunk_slots * size, group + slot % each * size, size);
 }
 
-void *slot_record(struct tracer *tracer, enum pool pool, uint32_t slot)
+void *record_beyond_last(struct tracer *tracer, enum pool pool, uint32_t slot)
 {
-    const struct shape *shape = &shapes[pool];
-    const struct slot_array *array = &tracer->arrays[pool];
-    if (slot > array->last) {
-        pool_extend(tracer, pool);
-        void *copy = is_spilled(tracer, pool, slot) ? copy_spilled(tracer, pool, slot) : NULL;
-        if (copy)
-            return copy;
-        slot = slot <= array->last ? slot : 0;
-    }
-    /* A chunk's size is a power of two, and a division here would show in the idle cost. */
-    return array->chunks[slot >> __builtin_ctz(shape->chunk_slots)] +
-           (size_t)(slot & (shape->chunk_slots - 1)) * shape->record_size;
+    pool_extend(tracer, pool);
+    void *copy = is_spilled(tracer, pool, slot) ? copy_spilled(tracer, pool, slot) : NULL;
+    return copy ?: record_in_chunk(tracer, pool, slot <= tracer->arrays[pool].last ? slot : 0);
 }
 
 void slot_publish(struct tracer *tracer, enum pool pool, uint32_t slot, const void *record,

@@ -8,6 +8,7 @@
 #define ID_BUCKETS 8192
 
 _Static_assert(THREAD_SLOTS <= UINT16_MAX, "slots are indexed as 16 bits");
+_Static_assert(THREAD_SLOTS % (64 * 16) == 0, "may_have_changed reads 16 words at a time");
 
 static void regroup(struct grouping *grouping, uint32_t slot, uint32_t group)
 {
@@ -61,12 +62,26 @@ static uint32_t next_word(const struct tracer *tracer, enum pool pool, uint32_t 
     return next_slot(tracer, pool, slot | 63);
 }
 
+/* Each reading of a container asks several times, and the answer is nearly always no. */
+static bool may_have_changed(const struct tracer *tracer, enum pool pool)
+{
+    const struct slot_array *array = &tracer->arrays[pool];
+    const u64 *words = tracer->control->changed[pool];
+    u64 any = array->first_spilled < pool_slots(pool);
+    for (size_t first = 0; first <= array->last / 64; first += 16) {
+        for (size_t i = 0; i < 16; i++)
+            any |= words[first + i];
+    }
+    return any;
+}
+
 void slots_update(struct tracer *tracer)
 {
     for (enum pool pool = 0; pool < POOL_COUNT; pool++)
         pool_extend(tracer, pool);
     for (enum pool pool = POOL_THREADS; pool <= POOL_PROCESSES; pool++) {
-        for (uint32_t slot = 1; slot; slot = next_word(tracer, pool, slot)) {
+        for (uint32_t slot = may_have_changed(tracer, pool); slot;
+             slot = next_word(tracer, pool, slot)) {
             u64 *word = &tracer->control->changed[pool][slot / 64];
             u64 bits = PEEK(*word) ? __atomic_exchange_n(word, 0, __ATOMIC_ACQ_REL) : 0;
             for (; bits; bits &= bits - 1)

@@ -9,6 +9,13 @@
 /* Memory that the programs may be writing. */
 #define PEEK(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 
+/* After a plain copy of such memory. ThreadSanitizer refuses fences, and sees no BPF program. */
+#ifdef __SANITIZE_THREAD__
+#define READ_FENCE() __atomic_signal_fence(__ATOMIC_ACQUIRE)
+#else
+#define READ_FENCE() __atomic_thread_fence(__ATOMIC_ACQUIRE)
+#endif
+
 /* Slots sorted into groups, each a doubly linked list. Group 0 is none. */
 struct grouping {
     uint16_t first[PROCESS_SLOTS];
@@ -81,11 +88,26 @@ int slots_open(struct tracer *tracer);
 /* Brings `members` and `ids` up to date, at a cost that depends on what has changed. */
 void slots_update(struct tracer *tracer);
 
+static inline void *record_in_chunk(const struct tracer *tracer, enum pool pool, uint32_t slot)
+{
+    char *const *chunks = tracer->arrays[pool].chunks;
+    if (pool == POOL_THREADS)
+        return (struct traced_thread *)chunks[slot / THREAD_CHUNK] + slot % THREAD_CHUNK;
+    if (pool == POOL_PROCESSES)
+        return (struct traced_process *)chunks[slot / PROCESS_CHUNK] + slot % PROCESS_CHUNK;
+    return (struct traced_cset *)chunks[slot / CSET_CHUNK] + slot % CSET_CHUNK;
+}
+void *record_beyond_last(struct tracer *tracer, enum pool pool, uint32_t slot);
+
 /*
  * A traced_thread, traced_process or traced_cset; for a slot that was never used, the scratch one.
  * For one that has spilled it is a copy, which the next call for that slot brings up to date.
  */
-void *slot_record(struct tracer *tracer, enum pool pool, uint32_t slot);
+static inline void *slot_record(struct tracer *tracer, enum pool pool, uint32_t slot)
+{
+    return slot <= tracer->arrays[pool].last ? record_in_chunk(tracer, pool, slot)
+                                             : record_beyond_last(tracer, pool, slot);
+}
 
 /* Passes on what has been written to a thread's or a cgroup set's record, if that was a copy. */
 void slot_publish(struct tracer *tracer, enum pool pool, uint32_t slot, const void *record,

@@ -1,6 +1,7 @@
 /* Adds up threads, while the programs go on changing them. */
 #include <bpf/bpf.h>
 #include <sched.h>
+#include <string.h>
 
 #include "probes/sched/state.h"
 #include "profilefs/probes/tracer.h"
@@ -43,8 +44,10 @@ static u64 read_thread(struct tracer *tracer, uint32_t slot, u64 state_ns[STATE_
         const struct traced_thread *thread = slot_record(tracer, POOL_THREADS, slot);
         *born_ns = PEEK(thread->born_ns);
         u64 reached = *born_ns;
+        memcpy(state_ns, thread->state_ns, sizeof(thread->state_ns));
         for (size_t state = 0; state < STATE_COUNT; state++)
-            reached += state_ns[state] = PEEK(thread->state_ns[state]);
+            reached += state_ns[state];
+        READ_FENCE();
         u64 mark = PEEK(thread->mark);
         if (!mark || reached == MARK_NS(mark) || attempt == SPINS + YIELDS)
             return mark;
@@ -103,12 +106,14 @@ static uint64_t add_thread(struct tracer *tracer, uint32_t slot, enum pool pool,
     u64 since = MARK_NS(mark);
     if (MARK_STATE(mark) == STATE_POLLING && PEEK(thread->flags) & WAIT_PARKED)
         mark = MARK(since, STATE_IDLE);
-    if (MARK_STATE(mark) != STATE_WAITING && since < times->now_ns)
-        state_ns[MARK_STATE(mark)] += times->now_ns - since;
     for (size_t state = 0; state < STATE_COUNT; state++)
         times->state_ns[state] += state_ns[state];
-    if (state_ns[STATE_RUNNING] > times->busiest_ns)
-        times->busiest_ns = state_ns[STATE_RUNNING];
+    u64 so_far_ns =
+        MARK_STATE(mark) != STATE_WAITING && since < times->now_ns ? times->now_ns - since : 0;
+    times->state_ns[MARK_STATE(mark)] += so_far_ns;
+    u64 running_ns = state_ns[STATE_RUNNING] + (MARK_STATE(mark) == STATE_RUNNING ? so_far_ns : 0);
+    if (running_ns > times->busiest_ns)
+        times->busiest_ns = running_ns;
     u64 awake_ns = is_asleep(MARK_STATE(mark)) ? since : times->now_ns;
     if (awake_ns > times->awake_ns)
         times->awake_ns = awake_ns;
@@ -231,19 +236,28 @@ static u64 whole_count(struct tracer *tracer, const struct counters *counters, c
     for (;;) {
         u32 count = PEEK(counts[index]);
         u64 key = CARRY_KEY(counters->serial, index), carried = 0;
-        if (PEEK(counters->carried))
-            bpf_map_lookup_elem(loader_fd(&tracer->object, "carries"), &key, &carried);
+        bpf_map_lookup_elem(loader_fd(&tracer->object, "carries"), &key, &carried);
         if (PEEK(counts[index]) >= count)
             return count + carried;
     }
 }
 
-/* Each of `counts` stands for `stride` buckets. */
-static void add_waits(struct tracer *tracer, const struct counters *counters, const u32 *counts,
-                      unsigned stride, struct histogram *waits)
+/* Each of `counts` stands for `stride` buckets. Inlined, the usual loop is a vector one. */
+static inline __attribute__((always_inline)) void add_waits(struct tracer *tracer,
+                                                            const struct counters *counters,
+                                                            const u32 *counts, unsigned stride,
+                                                            struct histogram *waits)
 {
-    for (unsigned index = 0; index < HISTOGRAM_BUCKETS / stride; index++)
-        waits->counts[(size_t)index * stride] += whole_count(tracer, counters, counts, index);
+    u32 copy[HISTOGRAM_BUCKETS];
+    memcpy(copy, counts, HISTOGRAM_BUCKETS / stride * sizeof(*counts));
+    READ_FENCE();
+    if (PEEK(counters->carried)) {
+        for (unsigned index = 0; index < HISTOGRAM_BUCKETS / stride; index++)
+            waits->counts[(size_t)index * stride] += whole_count(tracer, counters, counts, index);
+    } else {
+        for (size_t index = 0; index < HISTOGRAM_BUCKETS / stride; index++)
+            waits->counts[index * stride] += copy[index];
+    }
     waits->sum_ns += PEEK(counters->waited_ns);
 }
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import wait_until
+from harness import run, wait_until
 from harness.load import crowd, wait_listing
 
 pytestmark = pytest.mark.root
@@ -35,3 +35,19 @@ def test_one_that_stirs_is_read_in_that_very_window(bed, cgroups):
     worked = [place for place, row in enumerate(rows) if row["running_percent"] > 0.1]
     assert rows[worked[-1]]["cpu_percent"] > 0
     assert all(row["memory_mb"] > 40 for row in rows[worked[-1]:])
+
+
+def test_memory_that_is_taken_from_one_at_rest_is_recorded(bed, cgroups):
+    cgroup, file = cgroups.child("a"), bed.folder() / "file"
+    cgroup.work("ready sleep").ready()
+    run("dd", "if=/dev/zero", f"of={file}", "bs=1M", "count=30", "conv=fsync", cgroup=cgroup)
+    daemon = bed.daemon()
+    wait_listing(daemon, crowd(cgroups, "rest", 450) | {"a"}, timeout=60)
+    wait_until(lambda: resting(daemon) > 330, "four in five to rest")
+
+    def usage_mb():
+        return daemon.keyed("at/1s-ago/containers/a/memory_stat")["usage_bytes"] >> 20
+
+    wait_until(lambda: usage_mb() >= 30)
+    file.unlink()
+    wait_until(lambda: usage_mb() < 5, "its turn")

@@ -423,7 +423,8 @@ void csets_times(struct csets *csets, const struct stats *stats, struct times *t
 
 void csets_waits(struct csets *csets, const struct stats *stats, struct histogram *waits)
 {
-    histogram_add(waits, &stats->totals->waits);
+    if (stats->totals->waits.sum_ns) /* mostly it has none, and 2 kB need not be read */
+        histogram_add(waits, &stats->totals->waits);
     LIST_EACH(slot, &csets_of(csets, stats)->slots)
         tracer_waits(csets->tracer, POOL_CSETS, *slot, waits);
 }

@@ -16,6 +16,7 @@
 
 /* The subjects that are rolled in one hold of the lock. */
 #define ROLL_BATCH 32
+#define THREADS_A_STEP 16 /* that count as one, and share a reading of the clock */
 
 static const struct pace_rule counting_rule = {
     .factor = 100,
@@ -333,10 +334,10 @@ static void fill_process_row(struct traced *traced, struct process_row *row)
 }
 
 /* NULL if the thread has gone. */
-static struct thread_window *read_thread(struct traced *traced, uint32_t slot,
+static struct thread_window *read_thread(struct traced *traced, uint32_t slot, uint64_t now_ns,
                                          struct cpu_reading *now)
 {
-    struct times times = {.now_ns = boot_ns()};
+    struct times times = {.now_ns = now_ns};
     uint64_t born_ns = tracer_thread_times(traced->tracer, slot, &times);
     struct thread_window *window = &traced->threads[slot];
     if (born_ns && window->born_ns != born_ns)
@@ -349,7 +350,7 @@ static void fill_thread_row(struct traced *traced, struct process_row *row)
 {
     struct cpu_reading now;
     const struct thread_window *window =
-        read_thread(traced, tracer_find(traced->tracer, POOL_THREADS, row->pid), &now);
+        read_thread(traced, tracer_find(traced->tracer, POOL_THREADS, row->pid), boot_ns(), &now);
     if (window && now.at_ns > window->older.at_ns)
         row->cpu_percent = 100 *
                            fmax(0, (double)now.running_ns - (double)window->older.running_ns) /
@@ -419,16 +420,19 @@ static uint32_t roll_process(struct traced *traced, uint32_t cursor, bool resumi
     return slot;
 }
 
-static uint32_t roll_thread(struct traced *traced, uint32_t cursor, bool resuming)
+static uint32_t roll_threads(struct traced *traced, uint32_t cursor, bool resuming)
 {
-    struct cpu_reading now;
-    uint32_t slot = tracer_next(traced->tracer, POOL_THREADS, cursor);
-    struct thread_window *window = read_thread(traced, slot, &now);
-    if (window) {
-        window->older = resuming ? now : window->newer;
-        window->newer = now;
+    uint64_t now_ns = boot_ns();
+    unsigned left = THREADS_A_STEP;
+    while (left-- > 0 && (cursor = tracer_next(traced->tracer, POOL_THREADS, cursor))) {
+        struct cpu_reading now;
+        struct thread_window *window = read_thread(traced, cursor, now_ns, &now);
+        if (window) {
+            window->older = resuming ? now : window->newer;
+            window->newer = now;
+        }
     }
-    return slot;
+    return cursor;
 }
 
 static void roll_each(struct traced *traced, roll_step *roll, bool resuming)
@@ -454,7 +458,7 @@ void traced_roll(struct traced *traced, bool resuming)
     }
     roll_each(traced, roll_container, resuming);
     roll_each(traced, roll_process, resuming);
-    roll_each(traced, roll_thread, resuming);
+    roll_each(traced, roll_threads, resuming);
 }
 
 void traced_stop(struct traced *traced)

@@ -75,6 +75,7 @@ int cgroup_read_cpu(const struct cgroup *cgroup, struct figures *figures);
 int cgroup_read_cpu_in(const struct cgroup_batch *batch, const struct cgroup *cgroup,
                        struct figures *figures);
 int cgroup_read_throttling(const struct cgroup *cgroup, struct figures *figures); /* own periods */
+double cgroup_memory_usage(const struct cgroup *cgroup); /* in bytes, with all cache */
 int cgroup_read_memory_mb(const struct cgroup *cgroup, struct figures *figures);
 int cgroup_read_memory(const struct cgroup *cgroup, struct figures *figures);
 int cgroup_read_memory_in(const struct cgroup_batch *batch, const struct cgroup *cgroup,

@@ -33,5 +33,5 @@ struct memory_peak {
 struct memory_peak peaks_look(const struct peaks *peaks, uint64_t key, struct memory_level then,
                               struct memory_level now);
 
-/* Forgets what nobody has taken for so long: the peaks of cgroups that are gone or not listed. */
+/* Forgets what nobody takes at least so often: the peaks of cgroups that are gone or not listed. */
 void peaks_expire(struct peaks *peaks, uint64_t age_ns);

@@ -1,4 +1,4 @@
-/* What the readers of this folder's BPF objects share. */
+/* What the readers of BPF objects share. */
 #pragma once
 
 #include "probes/bpf/loader.h"

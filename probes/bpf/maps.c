@@ -1,4 +1,4 @@
-#include "probes/disk/maps.h"
+#include "probes/bpf/maps.h"
 
 #include <bpf/bpf.h>
 #include <string.h>
