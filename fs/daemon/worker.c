@@ -1,7 +1,9 @@
 /* The worker: starts the model, joins the mount, and reads requests on several threads. */
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <malloc.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -20,6 +22,7 @@
 #define MOST_SERVERS 16
 #define MALLOC_ARENAS 4
 #define WAKE_SIGNAL SIGURG
+#define WATCH_NS (50 * NS_PER_US)
 
 struct server {
     pthread_t thread;
@@ -35,7 +38,7 @@ struct worker {
     struct filesystem *fs;
     int device; /* the descriptor of /dev/fuse that `fs` answers on */
     pthread_mutex_t start_gate;
-    atomic_bool stopping;
+    atomic_bool stopping, watching;
     size_t server_count;
     struct server servers[MOST_SERVERS];
 };
@@ -67,6 +70,22 @@ static bool takes_requests(struct worker *worker)
     return any;
 }
 
+/*
+ * A reader's next request follows a lookup, an open or a read at once. For a CPU to go idle and be
+ * woken takes longer than to watch for it. The reader may be waiting for this very CPU.
+ */
+static void watch_for_next(struct worker *worker, uint32_t last_opcode)
+{
+    if ((last_opcode != FUSE_LOOKUP && last_opcode != FUSE_OPEN && last_opcode != FUSE_READ) ||
+        atomic_exchange(&worker->watching, true))
+        return;
+    struct pollfd device = {.fd = worker->device, .events = POLLIN};
+    for (uint64_t until_ns = boot_ns() + WATCH_NS;
+         poll(&device, 1, 0) == 0 && boot_ns() < until_ns;)
+        sched_yield();
+    worker->watching = false;
+}
+
 /* libfuse's own loop drops a request that it reads while stopping, which would fail a reader. */
 static void *serve(void *context)
 {
@@ -79,7 +98,9 @@ static void *serve(void *context)
         ssize_t length = read(worker->device, server->buffer, REQUEST_BUFFER_SIZE);
         set_waiting(server, false);
         if (length > 0) {
+            uint32_t opcode = ((const struct fuse_in_header *)server->buffer)->opcode;
             filesystem_process(worker->fs, server->buffer, (size_t)length);
+            watch_for_next(worker, opcode);
         } else if (errno != EINTR && errno != ENOENT) {
             if (errno != ENODEV && errno != ECONNABORTED)
                 log_line("cannot read a request: %s", strerror(errno));
