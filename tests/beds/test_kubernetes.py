@@ -12,13 +12,25 @@ from harness.containerd import TAGGED
 from harness.daemon import another_build
 from harness.kubernetes import MOUNT, NODE, Kubernetes
 from harness.readers import PAUSE_US, judge_readers
-from mounted.outputs import samples
+from mounted.outputs import advice_of, limits_of, samples
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(600)]
 
 # As shipped, with the one line that a user is told to enable.
 MANIFEST = (SOURCE / "packaging/daemonset.yaml").read_text().replace("# - --trust", "- --trust")
 SYSTEM = "--namespace=kube-system"
+POD_TO_PASTE_INTO = f"""\
+apiVersion: v1
+kind: Pod
+metadata: {{name: sized, namespace: shop}}
+spec:
+  automountServiceAccountToken: false
+  containers:
+  - name: app
+    image: {TAGGED}
+    imagePullPolicy: Never
+    command: [work, touch, "40", sleep]
+"""
 
 
 def eventually(condition, what=""):
@@ -220,6 +232,16 @@ def test_a_bind_outlasts_an_update_that_cannot_start(cluster):
     cluster("rollout", "undo", SYSTEM, "daemonset/profilefs")
     eventually(lambda: is_settled(cluster))
     assert parse_keyed(read().stdout)["name"] == name
+
+
+def test_advice_can_be_pasted_into_a_pod(cluster):
+    before = daemon_pid(cluster)
+    cluster.apply(MANIFEST.replace("- --trust", "- --window=1\n            - --trust"))
+    eventually(lambda: daemon_pid(cluster) != before, "a daemon with short windows")
+    lines, limits = advice_of(cluster.read, start_pod(cluster, "big", "work", "touch", 40, "sleep"))
+    cluster.apply(POD_TO_PASTE_INTO + "".join(f"    {line}\n" for line in lines))
+    eventually(lambda: cluster.value("containers/shop_sized_app/memory_mb") >= 40)
+    assert limits_of(cluster.read, "shop_sized_app") == limits
 
 
 def test_deleting_the_manifest_leaves_no_mount(cluster):

@@ -6,6 +6,7 @@ import pytest
 
 from harness import NOBODY, WORK, parse_keyed, wait_until
 from harness.slurm_v2 import SlurmOnV2
+from mounted.outputs import advice_of, limits_of
 from mounted.test_podman import check_waits
 
 pytestmark = [pytest.mark.guest_only, pytest.mark.timeout(300)]
@@ -72,3 +73,20 @@ def test_a_job_ends_with_its_scripts_status(slurm, daemon):
                "Slurm's verdict", timeout=40, interval=1)
     daemon.wait_listed(f"slurm-{job}", "exited")
     assert daemon.keyed(f"exited/slurm-{job}/info")["reason"] == "exit:3"
+
+
+def test_advice_can_be_pasted_into_a_script(bed, slurm):
+    daemon = bed.daemon(cgroup_root="/system.slice", window=1)
+    command = "exec ./work touch 40 sleep"
+    job = slurm.submit(command, ["--mem=300"])
+    lines, limits = advice_of(daemon.read, f"slurm-{job}")
+    slurm("scancel", job)
+    assert [line.split("=")[0] for line in lines] == ["#SBATCH --cpus-per-task", "#SBATCH --mem"]
+
+    (slurm.folder / "sized").write_text("\n".join(["#!/bin/sh", *lines, command, ""]))
+    job = slurm("sbatch", "--parsable", "sized").stdout.strip()
+    wait_until(lambda: daemon.value(f"containers/slurm-{job}/memory_mb") >= 40, timeout=60)
+    assert "CPUs/Task=1" in slurm("scontrol", "show", "job", job).stdout
+    assert limits_of(daemon.read, f"slurm-{job}")["memory_limit_bytes"] == \
+        limits["memory_limit_bytes"]
+    slurm("scancel", job)

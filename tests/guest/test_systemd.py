@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, parse_keyed, run, wait_until
+from harness import BUILD, SOURCE, WORK, parse_keyed, run, wait_until
 from harness.disks import frozen
 from harness.mounts import is_mounted
 from harness.readers import SteadyReaders
+from mounted.outputs import advice_of, limits_of
 
 pytestmark = [pytest.mark.guest_only, pytest.mark.timeout(240)]
 
@@ -120,3 +121,22 @@ def test_a_start_with_several_commands_is_one_run():
         run("systemctl", "stop", "staged")
     wait_until(lambda: len((MOUNT / "exited/staged.service/restart_history").read_text()
                            .splitlines()) == 3)
+
+
+@pytest.mark.usefixtures("unit")
+def test_advice_can_be_pasted_into_a_unit(bed):
+    def read(path):
+        return (MOUNT / path).read_text()
+
+    CONFIG.write_text("window = 1\n")
+    systemctl("start")
+    service = Path("/etc/systemd/system/sized.service")
+    service.write_text(f"[Service]\nExecStart={WORK} touch 40 sleep\n")
+    bed.defer(run, "systemctl", "stop", "sized")
+    run("systemctl", "start", "sized")
+    lines, limits = advice_of(read, "sized.service")
+    service.write_text(service.read_text() + "\n".join(lines) + "\n")
+    run("systemctl", "daemon-reload")
+    run("systemctl", "restart", "sized")
+    wait_until(lambda: limits_of(read, "sized.service") == limits, f"the limits {limits}")
+    wait_until(lambda: int(read("containers/sized.service/memory_mb")) >= 40)

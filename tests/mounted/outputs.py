@@ -3,6 +3,7 @@
 import html.parser
 import re
 
+from harness import parse_keyed, wait_until
 from harness.unpacked import unpacked
 
 _SAMPLE = re.compile(r'(\w+)(?:\{((?:\w+="(?:[^"\\]|\\[\\"n])*",?)+)\})? (\S+)')
@@ -50,3 +51,20 @@ class Page(html.parser.HTMLParser):
 
     def handle_data(self, data):
         self.texts.append(data)
+
+
+def advice_of(read, name):
+    """Waits for a container's advice. Gives the lines to paste, and the limits that they mean."""
+    def advised():
+        sizing = parse_keyed(read(f"containers/{name}/sizing"))
+        text = read(f"containers/{name}/summary").partition("What to give it")[2]
+        limits = {key: sizing[key] for key in ("cpu_limit", "memory_limit_bytes")}
+        again = parse_keyed(read(f"containers/{name}/sizing"))
+        return limits.items() <= again.items() and (text.split("\n\n")[0].splitlines()[1:], limits)
+
+    return wait_until(advised, f"advice for {name}", timeout=120, interval=1)
+
+
+def limits_of(read, name):
+    sizing = parse_keyed(read(f"containers/{name}/sizing"))
+    return {key: sizing[f"current_{key}"] for key in ("cpu_limit", "memory_limit_bytes")}
