@@ -272,16 +272,31 @@ int process_read_memory(pid_t pid, struct figures *figures)
     return 0;
 }
 
+struct io_read {
+    struct guarded_read guard;
+    double read_bytes, write_bytes;
+};
+
+static int read_io_now(struct guarded_read *guard)
+{
+    struct io_read *read = (struct io_read *)guard;
+    CLEANUP(buffer_free) struct buffer text = {0};
+    int result = process_read_file(&text, guard->pid, "io");
+    const struct wanted_key keys[] = {{"read_bytes", &read->read_bytes},
+                                      {"write_bytes", &read->write_bytes}};
+    scan_keyed(slice_of_buffer(&text), keys, COUNT_OF(keys));
+    return result;
+}
+
 /* The kernel counts a process's system calls, not its block operations, so those are left out. */
 int process_read_io(pid_t pid, struct figures *figures)
 {
-    CLEANUP(buffer_free) struct buffer text = {0};
-    int result = process_read_file(&text, pid, "io");
+    struct io_read read = {.guard = {.read = read_io_now, .pid = pid, .size = sizeof(read)}};
+    int result = guard_read(&read.guard);
     if (result < 0)
         return result;
-    const struct wanted_key keys[] = {{"read_bytes", &figures->of[FIGURE_IO_READ_BYTES]},
-                                      {"write_bytes", &figures->of[FIGURE_IO_WRITE_BYTES]}};
-    scan_keyed(slice_of_buffer(&text), keys, COUNT_OF(keys));
+    figures->of[FIGURE_IO_READ_BYTES] = read.read_bytes;
+    figures->of[FIGURE_IO_WRITE_BYTES] = read.write_bytes;
     return 0;
 }
 

@@ -124,7 +124,7 @@ def test_a_user_whose_files_hang_keeps_no_other_from_its_name(bed, cgroups, serv
 
 @pytest.mark.guest_6_1
 def test_a_process_stuck_in_exec_stops_neither_discovery_nor_windows(bed, cgroups):
-    """Linux 7.3 does not make a reader of its stat wait, but 6.1 and 6.12 do."""
+    """Which of its files make a reader wait depends on the kernel: stat, only io, or none."""
     folder = bed.folder()
     bed.defer(detach, folder, abort=True)
     server = bed.spawn(workload("null_fs"), folder).ready()
