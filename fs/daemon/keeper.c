@@ -18,7 +18,7 @@ struct keeper {
     int lock;
     int listener;   /* -1 once a successor has taken over */
     int connection; /* left open, so that the daemon learns of this process's end */
-    uint64_t daemon_seen_ns;
+    uint64_t daemon_seen_ns, place_checked_ns;
     bool refusing;
 };
 
@@ -33,7 +33,9 @@ static void answer(struct keeper *self)
     char word[KEEP_NAME_SIZE];
     int caller = parcel_accept(self->listener);
     int result = caller < 0 ? caller : parcel_hear(caller, word);
-    if (result == 0 && strcmp(word, PARCEL_PUT) == 0) {
+    if (result == -EPIPE) { /* check_place has no more to ask */
+        result = 0;
+    } else if (result == 0 && strcmp(word, PARCEL_PUT) == 0) {
         result = parcel_receive(caller, true);
         if (result == 0) {
             close_fd(&self->connection);
@@ -95,6 +97,20 @@ static int take_place(struct keeper *self, const char *path, struct error *error
     return 0;
 }
 
+/* A successor may die for good, and Kubernetes would see nothing wrong with this pod. */
+static void check_place(struct keeper *self, const char *path)
+{
+    if (boot_ns() < self->place_checked_ns + INSPECTION_MS * NS_PER_MS)
+        return;
+    self->place_checked_ns = boot_ns();
+    CLEANUP(close_fd) int holder = parcel_connect(path);
+    if (holder != -ECONNREFUSED)
+        return;
+    struct error error;
+    hang_up(self);
+    log_line("%s", take_place(self, path, &error) < 0 ? error.text : "the other keeper has gone");
+}
+
 static void leave(struct keeper *self)
 {
     struct mount_record record;
@@ -125,6 +141,7 @@ int keeper_run(const char *path, struct error *error)
         return result;
 
     for (bool stopped = false; !stopped;) {
+        check_place(&self, path);
         struct pollfd sources[] = {{signals, POLLIN, 0},
                                    {self.listener, POLLIN, 0},
                                    {look_after_readers(&self), POLLIN, 0}};

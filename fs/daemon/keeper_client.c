@@ -37,14 +37,19 @@ static int get(const char *path)
     return keeper < 0 ? keeper : parcel_say(keeper, PARCEL_GET) ?: parcel_receive(keeper, false);
 }
 
+/* A keeper hangs up on its callers as it makes way for its successor. */
+static int ask(int (*request)(const char *path), const char *path)
+{
+    int result = request(path);
+    return result == -EPIPE || result == -ECONNRESET ? request(path) : result;
+}
+
 int keeper_fetch(const char *path, struct error *error)
 {
     int result = become_its_daemon(path, error);
     if (result < 0)
         return result;
-    result = get(path);
-    if (result == -EPIPE || result == -ECONNRESET) /* it has just made way for its successor */
-        result = get(path);
+    result = ask(get, path);
     if (result == 0 || result == -ENOENT || result == -ECONNREFUSED)
         return 0;
     return error_set(error, result, "cannot ask the keeper at %s: %s", path, strerror(-result));
@@ -91,7 +96,7 @@ bool keeper_update(const char *path, bool last)
     if (!last && boot_ns() < client.next_try_ns)
         return false;
 
-    int result = put(path);
+    int result = ask(put, path);
     client.changed = false;
     client.next_try_ns = result == -ETIMEDOUT ? boot_ns() + HUNG_PAUSE_NS : 0;
     if (result < 0 && *client.failure == 0)

@@ -5,7 +5,7 @@
 
 #include "fs/files/metric_rows.h"
 #include "profilefs/probes/pod_names.h"
-#include "profilefs/record/oom.h"
+#include "profilefs/record/lasting.h"
 #include "profilefs/sources/throttling.h"
 
 enum {
@@ -82,7 +82,8 @@ void exposition_add(struct exposition *exposition, const char *container,
     if (container) {
         buffer_puts(&exposition->subject, "{container=");
         put_label_value(&exposition->subject, container, 0);
-        if (strcmp(profile->texts[TEXT_RUNTIME] ?: "", runtime_name(RUNTIME_KUBERNETES)) == 0)
+        if (strcmp(profile->texts[TEXT_RUNTIME] ?: "", runtime_name(RUNTIME_KUBERNETES)) == 0 &&
+            !(profile->figures.of[FIGURE_UID] > 0)) /* as in container_is_in_pod */
             put_pod_labels(&exposition->subject, container);
     }
     LIST_EACH(family, &exposition->families) {
@@ -130,7 +131,7 @@ void exposition_finish(struct exposition *exposition, struct buffer *out)
 struct scrape {
     const struct file_request *request;
     struct exposition *exposition;
-    oom_totals killed; /* those that the scrape has not come to */
+    lasting_list lasting; /* of those that the scrape has not come to */
 };
 
 /* Finding a quota takes more reads, so it is done only where one has been in force. */
@@ -152,9 +153,9 @@ static int add_container(const struct subject *subject, const struct profile *pr
                          void *context)
 {
     struct scrape *scrape = context;
-    LIST_EACH(total, &scrape->killed) {
-        if (strcmp(total->name, subject->name) == 0)
-            *total = scrape->killed.items[--scrape->killed.count];
+    LIST_EACH(counts, &scrape->lasting) {
+        if (strcmp(counts->name, subject->name) == 0)
+            *counts = scrape->lasting.items[--scrape->lasting.count];
     }
     struct profile shown = *profile;
     shown.figures.of[FIGURE_CPU_LIMIT] = find_cpu_limit(scrape->request, subject, profile);
@@ -162,18 +163,19 @@ static int add_container(const struct subject *subject, const struct profile *pr
     return 0;
 }
 
-/* A kill may be the end of a container, and the next scrape must still see it. */
-static void add_killed_and_gone(const struct scrape *scrape)
+static void add_gone(const struct scrape *scrape)
 {
     const struct view *view = scrape->request->view;
     if (view && view->shows && !view->shows(view, &(struct subject){.kind = SUBJECT_EXITED}))
         return;
     struct profile gone;
     profile_init(&gone, SUBJECT_EXITED);
-    LIST_EACH(total, &scrape->killed) {
-        gone.figures.of[FIGURE_MEMORY_TOTAL_OOM_KILLS] = total->kills;
-        gone.texts[TEXT_RUNTIME] = total->in_pod ? (char *)runtime_name(RUNTIME_KUBERNETES) : NULL;
-        exposition_add(scrape->exposition, total->name, &gone);
+    LIST_EACH(counts, &scrape->lasting) {
+        gone.figures.of[FIGURE_MEMORY_TOTAL_OOM_KILLS] = counts->kills;
+        gone.figures.of[FIGURE_MEMORY_LAST_OOM_KILL] = counts->last_kill;
+        gone.figures.of[FIGURE_RESTARTS] = counts->restarts;
+        gone.texts[TEXT_RUNTIME] = counts->in_pod ? (char *)runtime_name(RUNTIME_KUBERNETES) : NULL;
+        exposition_add(scrape->exposition, counts->name, &gone);
     }
 }
 
@@ -193,12 +195,13 @@ int render_metrics(const struct file *file, const struct file_request *request, 
     exposition_add(scrape.exposition, NULL, &node);
 
     if (result == 0)
-        result = oom_list_recent(request->model, &scrape.killed);
+        result = oom_list_recent(request->model, &scrape.lasting)
+                     ?: runs_list_restarted(request->model, &scrape.lasting);
     if (result == 0)
         result =
             model_each_container(request->model, sources, request->view, add_container, &scrape);
-    add_killed_and_gone(&scrape);
-    LIST_FREE(&scrape.killed);
+    add_gone(&scrape);
+    LIST_FREE(&scrape.lasting);
     exposition_finish(scrape.exposition, out);
     return result;
 }

@@ -18,27 +18,32 @@ groups:
           summary: "{{ $labels.container }} is held up: {{ $labels.rule }}"
           description: "Read containers/{{ $labels.container }}/summary on {{ $labels.instance }}."
 
-      # The second half is for a container that was killed before its first scrape. A node that was
-      # not being scraped may have kills of any age, so it is left out.
+      - alert: ProfilefsNodeInTrouble
+        expr: profilefs_node_diagnosis_severity > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node {{ $labels.instance }} is in trouble: {{ $labels.rule }}"
+          description: "Read node/summary on {{ $labels.instance }}."
+
+      # The second half is for a container that was killed before its first scrape.
       - alert: ProfilefsOOMKill
         expr: |
           increase(profilefs_memory_oom_kills_total[5m]) > 0
-          or (profilefs_memory_oom_kills_total > 0
-              unless last_over_time(profilefs_memory_oom_kills_total[1h] offset 5m)
-              and on (job, instance) profilefs_build_info offset 5m)
+          or time() - profilefs_memory_last_oom_kill_timestamp_seconds < 300
         labels: {severity: warning}
         annotations:
           summary: "The OOM killer struck in {{ $labels.container }}"
           description: "Read node/oom_history on {{ $labels.instance }}."
 
-      # A container has no series between its runs.
+      # The kubelet waits for up to 5 minutes between two runs.
       - alert: ProfilefsRestartLoop
         expr: |
-          max_over_time(profilefs_restarts_total[15m])
-          - min_over_time(profilefs_restarts_total[15m]) >= 3
+          max_over_time(profilefs_restarts_total[30m])
+          - min_over_time(profilefs_restarts_total[30m]) >= 3
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.container }} restarted {{ $value }} times in 15 minutes"
+          summary: "{{ $labels.container }} restarted {{ $value }} times in 30 minutes"
           description: "Read exited/{{ $labels.container }}/summary on {{ $labels.instance }}."
 
       - alert: ProfilefsNotTracing

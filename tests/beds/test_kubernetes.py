@@ -163,9 +163,10 @@ def test_an_oom_kill_and_the_restarts_agree_with_the_kubelet(cluster):
     kills = len(cluster.table(f"containers/{name}/oom_history"))
     cluster("delete", "pod", "--namespace=shop", "hog", "--now")
     eventually(lambda: name not in cluster.list("containers"))
-    assert metrics(cluster.read("metrics.prom"), name) == [
-        ("profilefs_memory_oom_kills_total",
-         {"container": name, "namespace": "shop", "pod": "hog"}, kills)]
+    labels = {"container": name, "namespace": "shop", "pod": "hog"}
+    for sample in (("profilefs_memory_oom_kills_total", labels, kills),
+                   ("profilefs_restarts_total", labels, 2)):
+        eventually(lambda: sample in metrics(cluster.read("metrics.prom"), name))
 
 
 def test_only_the_exporter_in_its_own_namespace_is_trusted(cluster):

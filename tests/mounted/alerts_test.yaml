@@ -11,7 +11,17 @@ tests:
         values: 0.5x20
       - series: profilefs_diagnosis_severity{instance="n", container="brief", rule="slow_peer"}
         values: _x7 0.8x4 stale
+      - {series: 'profilefs_node_diagnosis_severity{instance="n", rule="disk_full"}', values: 1x20}
+      - {series: 'profilefs_node_diagnosis_severity{instance="n", rule="mild"}', values: 0.5x20}
     alert_rule_test:
+      - {eval_time: 9m, alertname: ProfilefsNodeInTrouble}
+      - eval_time: 10m
+        alertname: ProfilefsNodeInTrouble
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", rule: disk_full}
+            exp_annotations:
+              summary: "The node n is in trouble: disk_full"
+              description: Read node/summary on n.
       - {eval_time: 1m, alertname: ProfilefsOutage}
       - eval_time: 10m
         alertname: ProfilefsOutage
@@ -31,14 +41,17 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'profilefs_build_info{instance="n"}', values: 1x30}
       - {series: 'profilefs_memory_oom_kills_total{instance="n", container="old"}', values: 2x30}
       - series: profilefs_memory_oom_kills_total{instance="n", container="known"}
         values: 0x9 1x20
       - series: profilefs_memory_oom_kills_total{instance="n", container="new"}
         values: _x20 1x10
+      - series: profilefs_memory_last_oom_kill_timestamp_seconds{instance="n", container="new"}
+        values: _x20 1190x10
       - series: profilefs_memory_oom_kills_total{instance="n", container="back"}
-        values: 1x2 stale _x7 1x19
+        values: _x20 1x10
+      - series: profilefs_memory_last_oom_kill_timestamp_seconds{instance="n", container="back"}
+        values: _x20 60x10
     alert_rule_test:
       - {eval_time: 2m, alertname: ProfilefsOOMKill}
       - eval_time: 12m
@@ -60,17 +73,17 @@ tests:
   - interval: 1m
     input_series:
       - series: profilefs_restarts_total{instance="n", container="loop"}
-        values: 0 1 stale 2 stale _ 3 stale
-      - {series: 'profilefs_restarts_total{instance="n", container="once"}', values: 7x4 8x25}
+        values: 5x5 6x5 7x5 8x10 stale
+      - {series: 'profilefs_restarts_total{instance="n", container="once"}', values: 7x4 8x55}
     alert_rule_test:
-      - eval_time: 10m
+      - eval_time: 20m
         alertname: ProfilefsRestartLoop
         exp_alerts:
           - exp_labels: {severity: warning, instance: "n", container: loop}
             exp_annotations:
-              summary: loop restarted 3 times in 15 minutes
+              summary: loop restarted 3 times in 30 minutes
               description: Read exited/loop/summary on n.
-      - {eval_time: 25m, alertname: ProfilefsRestartLoop}
+      - {eval_time: 45m, alertname: ProfilefsRestartLoop}
 
   - interval: 1m
     input_series:

@@ -83,6 +83,18 @@ def test_readers_go_on_while_daemons_and_keepers_are_replaced(bed, cgroups, path
     readers.finish(may_fail=0 if daemon.status()["crash_recovery"] == "resend" else 1)
 
 
+def test_a_keeper_takes_its_place_back_when_its_successor_dies(bed, path):
+    start_keeper(bed, path)
+    daemon = bed.daemon(keeper=path, no_bpf=True)
+    device = daemon.mount.stat().st_dev
+    successor = start_keeper(bed, path)
+    its_socket = path.stat().st_ino
+    successor.kill()
+    wait_until(lambda: path.stat().st_ino != its_socket, "the first keeper to listen")
+    stop(daemon.process)
+    assert daemon.start().mount.stat().st_dev == device
+
+
 def test_the_last_to_stop_unmounts(bed, path):
     keeper = start_keeper(bed, path)
     daemon = bed.daemon(keeper=path, no_bpf=True)

@@ -83,9 +83,22 @@ def test_a_pods_series_have_its_labels_also_once_it_has_gone(bed, cgroups):
         group.remove()
     wait_until(lambda: not node.daemon.list("containers"))
     assert list(map(node.labels, groups)) == expected
-    assert node.daemon.read("metrics.prom").count("not_a_pod") == 1
+    assert node.daemon.read("metrics.prom").count("not_a_pod") == 2
     node.daemon.reload()
     assert list(map(node.labels, groups)) == expected
+
+
+def test_a_pod_that_crashes_between_scrapes_shows_its_restarts(bed):
+    node = Node(bed)
+    for _ in range(3):
+        group = node.container("shop_loop_app")
+        assert group.spawn("false").wait() == 1
+        node.daemon.wait_empty("shop_loop_app")
+        group.remove()
+        wait_until(lambda: not node.daemon.list("containers"))
+    expected = ("profilefs_restarts_total",
+                {"container": "shop_loop_app", "namespace": "shop", "pod": "loop"}, 2)
+    wait_until(lambda: expected in samples(node.daemon.read("metrics.prom")))
 
 
 def test_the_alerts_pass_their_tests():
@@ -114,6 +127,7 @@ def test_every_alert_and_panel_has_its_metrics(bed):
 
     dashboard = (MONITORING / "dashboard.json").read_text()
     used = set(re.findall(r"profilefs_\w+", dashboard + (MONITORING / "alerts.yaml").read_text()))
+    used = {name.replace("node_diagnosis", "diagnosis") for name in used}  # the node may be well
 
     def scrape():
         found = series_of(node.daemon.read("metrics.prom"))

@@ -127,7 +127,7 @@ struct ledger *ledgers_open(struct ledgers *ledgers, const struct container *con
         return NULL;
     enter_instance(ledger, instance_of(ledgers, container->instance));
     ledger->tenant = container->tenant;
-    ledger->in_pod = container->runtime == RUNTIME_KUBERNETES;
+    ledger->in_pod = container_is_in_pod(container);
     ledger->unsaved = true;
     return ledger;
 }

@@ -1,5 +1,5 @@
 /* The module that records the OOM killer's victims: `oom_history` and `total_oom_kills`. */
-#include "profilefs/record/oom.h"
+#include "profilefs/record/lasting.h"
 
 #include <poll.h>
 #include <string.h>
@@ -131,6 +131,11 @@ static bool would_show_kills(const struct oom *oom, const struct container *cont
            !isnan(cgroup_count_oom_kills(&container->cgroup));
 }
 
+static double last_kill_of(const struct ledger *ledger)
+{
+    return ledger->rows.count ? ledger->rows.items[ledger->rows.count - 1].time : UNMEASURED;
+}
+
 static void fill(const struct target *target, source_set sources, struct profile *profile)
 {
     struct oom *oom = oom_of(target->model);
@@ -151,9 +156,8 @@ static void fill(const struct target *target, source_set sources, struct profile
         return;
     profile->figures.of[FIGURE_MEMORY_TOTAL_OOM_KILLS] =
         ledger ? ledger->total : ledgers->first_total;
-    if (ledger && ledger->rows.count)
-        profile->figures.of[FIGURE_MEMORY_LAST_OOM_KILL] =
-            ledger->rows.items[ledger->rows.count - 1].time;
+    if (ledger)
+        profile->figures.of[FIGURE_MEMORY_LAST_OOM_KILL] = last_kill_of(ledger);
     if (!WANTS(sources, SOURCE_OOM_HISTORY))
         return;
     bool complete = true;
@@ -180,7 +184,7 @@ static void on_ended(struct model *model, const struct change *change)
         victims_save(&oom->victims);
 }
 
-int oom_list_recent(struct model *model, oom_totals *totals)
+int oom_list_recent(struct model *model, lasting_list *list)
 {
     struct oom *oom = oom_of(model);
     double since = unix_seconds_at(boot_ns()) - (double)HOUR;
@@ -190,16 +194,12 @@ int oom_list_recent(struct model *model, oom_totals *totals)
         if (ledger->changed < since)
             continue;
         /* Of two owners, the later to have used the name stands for it. */
-        struct oom_total *total = NULL;
-        LIST_EACH(other, totals) {
-            if (strcmp(other->name, ledger->key.name) == 0)
-                total = other;
-        }
-        if (!total && !(total = LIST_ADD(totals)))
+        struct lasting_counts *counts = lasting_counts_of(list, ledger->key.name);
+        if (!counts)
             return -ENOMEM;
-        TEXT_COPY(total->name, ledger->key.name);
-        total->kills = ledger->total;
-        total->in_pod = ledger->in_pod;
+        counts->kills = ledger->total;
+        counts->last_kill = last_kill_of(ledger);
+        counts->in_pod = ledger->in_pod;
     }
     return 0;
 }

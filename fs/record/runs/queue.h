@@ -23,8 +23,9 @@ struct event {
     uid_t owner;
     tenant_id tenant;
     bool found_running;
-    bool unrecalled;    /* the store could not tell its cgroup's latest run when it was listed */
-    bool running;       /* false in CHANGE_ADDED, since CHANGE_STARTED follows */
+    bool unrecalled; /* the store could not tell its cgroup's latest run when it was listed */
+    bool running;    /* false in CHANGE_ADDED, since CHANGE_STARTED follows */
+    bool in_pod;
     struct run_row run; /* CHANGE_ENDED only, like the profile */
     char name[NAME_SIZE];
     uint32_t size, profile_length;

@@ -9,6 +9,10 @@
 #define WAIT_MS 900
 #define BATCH_WAIT_MS 250
 
+/* Twice the kubelet's longest pause between two runs. Users' names may take half of the room. */
+#define REMOVED_NS (600 * NS_PER_SECOND)
+#define REMOVED_MAX 512
+
 static int copy_latest(const run_rows *runs, run_rows *copy)
 {
     size_t count = runs->count < RECENT_RUNS ? runs->count : RECENT_RUNS;
@@ -36,8 +40,57 @@ static int count_runs(struct restarts *restarts, const char *name, uid_t owner,
     return copy_latest(&log.runs, &count->recent_runs);
 }
 
+/* The latest that has been read for the event's container, published or not. */
+static const struct restart_count *last_count(const struct restarts *restarts,
+                                              const struct event *event)
+{
+    const struct restart_count *last = &restarts->by_slot[event->slot];
+    LIST_EACH(count, &restarts->unpublished)
+        last = count->slot == event->slot ? count : last;
+    return last->serial == event->serial && last->name_hash == hash_text(event->name) ? last : NULL;
+}
+
+static void note_removed(struct restarts *restarts, const struct event *event)
+{
+    const struct restart_count *count = last_count(restarts, event);
+    if (!count || count->partial || count->starts < 2)
+        return;
+    struct removed_count fresh = {"", boot_ns(), count->starts, event->owner, event->in_pod};
+    TEXT_COPY(fresh.name, event->name);
+
+    LOCKED(&restarts->mutex);
+    size_t kept = 0, of_users = 0;
+    LIST_EACH(old, &restarts->removed) {
+        if (old->at_ns + REMOVED_NS < fresh.at_ns || strcmp(old->name, fresh.name) == 0)
+            continue;
+        of_users += old->owner != 0;
+        restarts->removed.items[kept++] = *old;
+    }
+    restarts->removed.count = kept;
+    if (kept < REMOVED_MAX && (!fresh.owner || of_users < REMOVED_MAX / 2))
+        LIST_APPEND(&restarts->removed, fresh);
+}
+
+int restarts_list_removed(struct restarts *restarts, lasting_list *list)
+{
+    uint64_t now_ns = boot_ns();
+    LOCKED(&restarts->mutex);
+    LIST_EACH(removed, &restarts->removed) {
+        if (removed->at_ns + REMOVED_NS < now_ns)
+            continue;
+        struct lasting_counts *counts = lasting_counts_of(list, removed->name);
+        if (!counts)
+            return -ENOMEM;
+        counts->restarts = (double)removed->starts - 1;
+        counts->in_pod = removed->in_pod;
+    }
+    return 0;
+}
+
 int restarts_note_event(struct restarts *restarts, const struct event *event)
 {
+    if (event->kind == CHANGE_REMOVED)
+        note_removed(restarts, event);
     struct restart_count *count = LIST_ADD(&restarts->unpublished);
     if (!count)
         return -ENOMEM;
@@ -98,6 +151,7 @@ void restarts_free(struct restarts *restarts)
 {
     for (uint32_t slot = 0; slot <= NODE_SLOT; slot++)
         free(restarts->by_slot[slot].recent_runs.items);
+    LIST_FREE(&restarts->removed);
 }
 
 const struct restart_count *restarts_find(const struct restarts *restarts, const char *path,

@@ -52,6 +52,7 @@ static void describe(struct model *model, const struct change *change, struct ev
         .unrecalled = store_clock(store_of(model))->guessed ||
                       (container->found_running && runs_of(model)->recall_failed),
         .running = container->running && change->kind != CHANGE_ADDED,
+        .in_pod = container_is_in_pod(container),
     };
     TEXT_COPY(event->name, container->name);
 }
@@ -235,6 +236,11 @@ static void fill(const struct target *target, source_set sources, struct profile
     struct runs *runs = runs_of(target->model);
     if (target->kind != SUBJECT_TASK && !pthread_equal(runs->measuring_last, pthread_self()))
         restarts_fill(&runs->recorder.state.restarts, target, sources, profile);
+}
+
+int runs_list_restarted(struct model *model, lasting_list *list)
+{
+    return restarts_list_removed(&runs_of(model)->recorder.state.restarts, list);
 }
 
 static int find(struct model *model, enum subject_kind kind, const char *node, const char *name,

@@ -99,3 +99,9 @@ uint64_t container_freezer_changes(struct model *model, const struct container *
 
 /* Says that a container may have lost its last process, which cgroup v1 does not announce. */
 void container_recheck(struct model *model, uint32_t slot);
+
+/* A user's own runtime could claim any pod's name. */
+static inline bool container_is_in_pod(const struct container *container)
+{
+    return container->runtime == RUNTIME_KUBERNETES && !container->owner;
+}
