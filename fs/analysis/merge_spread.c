@@ -152,7 +152,9 @@ static double duration_without(const struct profile *profile, unsigned states)
     double duration = profile->figures.of[FIGURE_UPTIME];
     if (!states)
         return duration;
-    double all = total_ms(profile, ~(STATE_BIT(CHILD) | STATE_BIT(POLLING) | STATE_BIT(IDLE)));
+    double all = fmax(total_ms(profile, STATE_BIT(MEMORY)), 0) +
+                 total_ms(profile, ~(STATE_BIT(MEMORY) | STATE_BIT(CHILD) | STATE_BIT(POLLING) |
+                                     STATE_BIT(IDLE)));
     return all > 0 ? duration * (1 - total_ms(profile, states) / all) : UNMEASURED;
 }
 

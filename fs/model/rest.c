@@ -36,7 +36,7 @@ struct rests {
 
 static double waits_of(const double ms[STATE_COUNT])
 {
-    return ms[STATE_THROTTLED] + ms[STATE_DISK] + ms[STATE_MEMORY];
+    return ms[STATE_THROTTLED] + ms[STATE_DISK] + fmax(ms[STATE_MEMORY], 0);
 }
 
 /* Time in the states in which what a cgroup counts can change. */

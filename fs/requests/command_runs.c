@@ -248,6 +248,8 @@ static int measure_followed(struct model *model, const struct span_handle *handl
     await_exits(spans, handle);
     if (run_table_measure(spans, handle, run, profile) == 0 && is_whole(model, run)) {
         show_sums(run, profile);
+        if (!scheduling_sees_memory(model))
+            profile->blocked.total_ms[STATE_MEMORY] = UNMEASURED;
         drop_other_users(run->uid, &profile->stragglers);
     } else {
         profile_clear_table(profile, &schema_tables[TABLE_WHATIF]);

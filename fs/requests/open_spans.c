@@ -332,7 +332,8 @@ int open_spans_begin(struct open_spans *spans, struct span_handle *handle,
                                .span = new_span(spans->model, writer, command)};
     if (scheduling_thread_times(spans->model, writer->thread, open->base_ns) == 0 &&
         scheduling_tag_thread(spans->model, writer->thread, tag, &open->enclosing) == 0)
-        open->span.measured = ALL_STATES;
+        open->span.measured =
+            ALL_STATES & ~(scheduling_sees_memory(spans->model) ? 0 : STATE_BIT(MEMORY));
     const struct open_span *outer = innermost(spans->table, open->enclosing, open->span.trace);
     open->outer = outer ? outer->tag : 0;
 

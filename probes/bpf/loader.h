@@ -25,6 +25,13 @@ struct loaded_object {
 #define VARIANT_BYTES(name, size)                                                                  \
     (kernel_is_old() ? name##_old_bpf__elf_bytes(size) : name##_bpf__elf_bytes(size))
 
+/* For the objects with atomic operations that give a result. */
+#ifdef __aarch64__
+#define LINUX_WITH_ATOMICS "Linux 5.18"
+#else
+#define LINUX_WITH_ATOMICS "Linux 5.14"
+#endif
+
 struct object_spec {
     const char *name;  /* without a dot */
     const void *bytes; /* constants of the program */

@@ -19,7 +19,7 @@ struct queue_tracer {
 struct queue_tracer *queue_tracer_open(struct error *error)
 {
     struct object_spec spec = {.name = OBJECT_NAME,
-                               .needs = "Linux 5.14 with I/O cgroups",
+                               .needs = LINUX_WITH_ATOMICS " with I/O cgroups",
                                .events = "the block layer's trace events"};
     spec.bytes = VARIANT_BYTES(queues, &spec.size);
     return object_new(sizeof(struct queue_tracer), &spec, error);

@@ -27,7 +27,7 @@ struct disk_tracer *disk_tracer_open(const struct hierarchies *hierarchies, stru
 {
     struct object_spec spec = {
         .name = OBJECT_NAME,
-        .needs = "Linux 5.14",
+        .needs = LINUX_WITH_ATOMICS,
         .events = "the block layer's trace events",
         .configure = fill_control,
         .context = (void *)hierarchies,

@@ -131,7 +131,7 @@ static int start(struct tracer *tracer, const struct hierarchies *hierarchies, s
 {
     struct object_spec spec = {
         .name = TRACER_OBJECT,
-        .needs = "Linux 5.14",
+        .needs = LINUX_WITH_ATOMICS,
         .events = "the scheduler's trace events",
         .optional_events = "io_uring",
         .prepare = size_maps,

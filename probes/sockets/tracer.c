@@ -61,7 +61,7 @@ static int start(struct socket_tracer *tracer, struct error *error)
 {
     struct object_spec spec = {
         .name = OBJECT_NAME,
-        .needs = "Linux 5.14",
+        .needs = LINUX_WITH_ATOMICS,
         .events = "the trace events of sockets",
         .lender = "sched",
         .prepare = choose_programs,

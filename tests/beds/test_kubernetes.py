@@ -126,10 +126,10 @@ def test_a_limited_pod_is_named_and_found_throttled(cluster):
     own = cluster.cgroup(name)
     groups = own, Cgroup(own.bed, os.path.dirname(own.path))
     eventually(lambda: cluster.value(f"containers/{name}/uptime") > 8000)
-    low = max(group.throttled_us() for group in groups)
+    # The pod's count has its sandbox's start too. The spinner is held for 95% of its time.
+    low = max(own.throttled_us(), 0.8 * cluster.value(f"containers/{name}/uptime") * 1000)
     text = cluster.read("metrics.prom")
-    high = min(sum(group.throttled_us() for group in groups),
-               cluster.value(f"containers/{name}/uptime") * 1000)
+    high = sum(group.throttled_us() for group in groups)
     found = metrics(text, name)
     assert {(labels["namespace"], labels["pod"]) for _, labels, _ in found} == {("shop", "web-0")}
     values = {metric: value for metric, _, value in found}

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import LAYOUT, Unavailable, need_program, schedstat, wait_until, workload
+from harness.folders import with_folders
 from scheduling import CPU, at_rest, blocked, timed
 from scheduling import aside_fixture, cgroups_fixture, daemon_fixture  # noqa: F401
 from waiters import assert_waits_on, peers_fixture  # noqa: F401
@@ -144,6 +145,21 @@ def test_memory_thrashing(bed, daemon, group):
     group.throttle_io(device, riops=2000)
     process.stdin.close()
     assert_waits_on(daemon, SUBJECT, "memory", share=0.5)
+
+
+def test_without_psi_memory_is_missing_and_not_0(bed, cgroups, group):
+    hidden = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-ec",
+              'mount --make-private /proc; mount -t tmpfs none /proc/pressure; exec "$@"', "sh"]
+    daemon = bed.daemon(mount=with_folders(bed, {})["mount"], prefix=hidden,
+                        cgroup_root=cgroups.path)
+    group.set_quota(0.1)
+    group.work("ready spin").ready()
+    wait_until(lambda: "cpu_throttled" in daemon.rows(f"{SUBJECT}/diagnosis", "rule"))
+    assert daemon.status()["psi"].startswith("off")
+    states, gains = blocked(daemon, SUBJECT), daemon.rows(f"{SUBJECT}/whatif", "without")
+    assert "disk" in states and "memory" not in states
+    assert gains["throttled"]["speedup"] > 2 and gains["memory"]["speedup"] is None
+    assert "without throttled" in daemon.read(f"{SUBJECT}/summary")
 
 
 def test_a_stopped_thread_is_other(daemon, group):

@@ -60,7 +60,8 @@ def add_repository(root, name, enabled, packages):
         f"[{name}]\nname={name}\nbaseurl=file:///srv/{name}\nenabled={enabled}\ngpgcheck=0\n")
 
 
-@pytest.mark.parametrize("builders", ["crb", "codeready-builder-for-rhel-9-x86_64-rpms"])
+@pytest.mark.parametrize("builders", ["crb", "codeready-builder-for-rhel-9-x86_64-rpms",
+                                      "rhui-codeready-builder-for-rhel-9-x86_64-rhui-rpms"])
 def test_dnf_installs_from_repositories_laid_out_as_rhel_9s(bed, builders):
     root = Root(bed, debian("bookworm", "dnf", "rpm", "createrepo-c"))
     (root.path / "etc/debian_version").unlink()

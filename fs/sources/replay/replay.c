@@ -166,7 +166,8 @@ static void show_stragglers(const struct stragglers *stragglers, struct profile 
     profile->measured[TABLE_STRAGGLERS] = true;
 }
 
-static void show_whatif(const double ms[SCENARIO_COUNT], const char *of, struct profile *profile)
+static void show_whatif(struct model *model, const double ms[SCENARIO_COUNT], const char *of,
+                        struct profile *profile)
 {
     for (size_t scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
         struct whatif_row *row = LIST_ADD(&profile->whatif);
@@ -178,6 +179,8 @@ static void show_whatif(const double ms[SCENARIO_COUNT], const char *of, struct 
         row->speedup = ms[scenario] > 0      ? ms[WITHOUT_NONE] / ms[scenario]
                        : isnan(ms[scenario]) ? 1
                                              : UNMEASURED;
+        if (scenario == WITHOUT_MEMORY && !scheduling_sees_memory(model))
+            row->predicted_ms = row->speedup = UNMEASURED;
     }
     profile->measured[TABLE_WHATIF] = true;
 }
@@ -197,7 +200,7 @@ static void predict_run(struct run *run, struct profile *profile)
     if (!tasks->count || replay_run(tasks, &capacity, ms, &run->stragglers) < 0)
         return;
     if (!profile->measured[TABLE_WHATIF])
-        show_whatif(ms, "", profile);
+        show_whatif(run->target->model, ms, "", profile);
     show_stragglers(&run->stragglers, profile);
 }
 
@@ -214,7 +217,7 @@ static void predict_responses(const struct target *target, const process_records
         ms[scenario] = UNMEASURED;
     if (load.requests > 0)
         replay_service(&load, &capacity, ms);
-    show_whatif(ms, "responses", profile);
+    show_whatif(target->model, ms, "responses", profile);
 }
 
 /* A process that ends meanwhile must not be in both lists, so the finished ones are read first. */

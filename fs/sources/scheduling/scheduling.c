@@ -84,7 +84,10 @@ static int start(struct model *model, struct error *error)
     traced->table = traced->csets.table = state->estimates.table = &state->table;
     traced->csets.model = state->estimates.model = model;
     state->exits.traced = traced;
+    traced->sees_memory = node_read_pressure(&(struct figures){0}) == 0;
     state->estimates.window_ns = model_settings(model)->window_seconds * NS_PER_SECOND;
+    status_set("psi",
+               traced->sees_memory ? "on" : "off: memory stalls count as disk; boot with psi=1");
     state->estimating = schedstat_is_available();
     status_set("latency_source", "%s",
                tracer ? "bpf"
@@ -270,6 +273,11 @@ uint64_t scheduling_tracer_started_ns(struct model *model)
 {
     struct traced *traced = traced_of(model);
     return traced ? tracer_started_ns(traced->tracer) : 0;
+}
+
+bool scheduling_sees_memory(struct model *model)
+{
+    return state_of(model)->traced.sees_memory;
 }
 
 int scheduling_cset_holders(struct model *model, uint32_t slot, uint64_t serial,

@@ -239,6 +239,10 @@ static void fill_times(struct traced *traced, struct stats *stats, source_set so
             *total_ms -= (double)fresh->state_ns[state] / NS_PER_MS;
     }
 
+    if (!traced->sees_memory)
+        profile->blocked.recent_ms[STATE_MEMORY] = profile->blocked.total_ms[STATE_MEMORY] =
+            UNMEASURED;
+
     double *figures = profile->figures.of;
     if (cpu) {
         figures[FIGURE_CPU_PERCENT] = window_cpu_percent(&stats->window, &times);

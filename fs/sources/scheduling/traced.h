@@ -20,6 +20,7 @@ struct traced {
     struct thread_window threads[THREAD_SLOTS];
     uint64_t collected_ns, collect_due_ns;
     struct pace counting;
+    bool sees_memory;
 };
 
 /* These three take the table's lock. False if the tracer has had no room for the subject. */

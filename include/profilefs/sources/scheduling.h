@@ -9,6 +9,9 @@ extern const struct module scheduling_module;
 /* When the tracer began, whose maps other BPF programs may use; or 0 without it. */
 uint64_t scheduling_tracer_started_ns(struct model *model);
 
+/* Without PSI the kernel does not mark memory stalls, and they count as waits for a disk. */
+bool scheduling_sees_memory(struct model *model);
+
 /*
  * The containers of one of its cgroup sets, which may have gone in the last few seconds. A `serial`
  * of 0 stands for any. -EAGAIN, with none, if discovery may have yet to list them.

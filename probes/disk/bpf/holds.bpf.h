@@ -109,6 +109,8 @@ static __always_inline __u64 count_listed(struct bio *first, __u64 group)
 
 __noinline __u64 count_all(__u64 limiter, __u32 writes)
 {
+    if (!HAS_LIMITS) /* an old kernel verifies a global function that nothing calls */
+        return 0;
     struct throtl_service_queue *queue = &((struct throtl_grp *)limiter)->service_queue;
     if (bpf_core_field_exists(queue->nr_queued))
         return (__u32)word_at((__u32 *)queue->nr_queued + writes);
@@ -119,12 +121,18 @@ __noinline __u64 count_all(__u64 limiter, __u32 writes)
 /* Those of one group, among the bios that a child has passed up to its parent's limit. */
 __noinline __u64 count_own(__u64 child, __u64 group, __u32 writes)
 {
-    struct throtl_qnode *node = (void *)((struct throtl_grp *)child)->qnode_on_parent +
-                                (__u64)writes * bpf_core_type_size(*node);
-    if (bpf_core_field_exists(node->bios))
-        return count_listed(BPF_CORE_READ(node, bios.head), group);
-    return count_listed(BPF_CORE_READ(node, bios_bps.head), group) +
-           count_listed(BPF_CORE_READ(node, bios_iops.head), group);
+    struct bio *first = NULL, *second = NULL;
+    if (HAS_LIMITS) {
+        struct throtl_qnode *node = (void *)((struct throtl_grp *)child)->qnode_on_parent +
+                                    (__u64)writes * bpf_core_type_size(*node);
+        if (bpf_core_field_exists(node->bios)) {
+            first = BPF_CORE_READ(node, bios.head);
+        } else {
+            first = BPF_CORE_READ(node, bios_bps.head);
+            second = BPF_CORE_READ(node, bios_iops.head);
+        }
+    }
+    return count_listed(first, group) + count_listed(second, group);
 }
 
 static long sample_hold(void *map, __u64 *key, struct hold *hold, __u64 *interval_ns)
