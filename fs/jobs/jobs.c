@@ -85,7 +85,7 @@ static int load_local(struct shares *shares, const char *job, source_set sources
 
     /* An earlier run here belongs to the latest only if another node's share overlaps both. */
     int64_t most = model_settings(shares->model)->cluster ? KEPT_RUNS : local->count == 0;
-    struct ended_runs runs;
+    struct stored_runs runs;
     shares_find(shares, job, &runs);
     int64_t last = runs.last;
     /* A run that is shown as ended must outlive the worker. A stuck disk does not hide it. */

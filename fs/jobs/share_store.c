@@ -43,14 +43,14 @@ size_t share_store_running(struct model *model, const struct share *share, const
     return text.length - MIN(text.length, allowed);
 }
 
-void share_queue_ended(struct model *model, const char *job, const struct ended_runs *ended)
+void share_queue_ended(struct model *model, const char *job, const struct stored_runs *ended)
 {
     struct store_key key = ended_run_key(job, ended, ended->last);
     key.collection = COLLECTION_OUTBOX;
     store_put(store_of(model), &key, "job", strlen("job"));
 }
 
-void share_store_ended(struct model *model, const struct share *share, struct ended_runs *ended)
+void share_store_ended(struct model *model, const struct share *share, struct stored_runs *ended)
 {
     struct store *store = store_of(model);
     CLEANUP(buffer_free) struct buffer text = {0};

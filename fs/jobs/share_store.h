@@ -9,12 +9,12 @@
 #define RUNNING_PART (-1)
 
 /* Where a job's ended runs are. The store shares its room out among their owners. */
-struct ended_runs {
+struct stored_runs {
     int64_t last;            /* the number of that run, or -1 */
     uid_t owners[KEPT_RUNS]; /* by number, modulo KEPT_RUNS */
 };
 
-static inline struct store_key ended_run_key(const char *job, const struct ended_runs *ended,
+static inline struct store_key ended_run_key(const char *job, const struct stored_runs *ended,
                                              int64_t number)
 {
     return (struct store_key){COLLECTION_JOBS, job, ended->owners[number % KEPT_RUNS], number};
@@ -28,10 +28,10 @@ size_t share_store_running(struct model *model, const struct share *share, const
                            const struct holdings *others);
 
 /* Replaces the running record. In a cluster, it is also put in the outbox. */
-void share_store_ended(struct model *model, const struct share *share, struct ended_runs *ended);
+void share_store_ended(struct model *model, const struct share *share, struct stored_runs *ended);
 
 /* Has the job's last stored run sent to the cluster. */
-void share_queue_ended(struct model *model, const char *job, const struct ended_runs *ended);
+void share_queue_ended(struct model *model, const char *job, const struct stored_runs *ended);
 
 /* `boot` is the present one. The share is to be freed whatever the result. */
 int share_load(struct model *model, struct store_key key, const char *boot, struct share *share);

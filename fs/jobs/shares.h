@@ -34,6 +34,9 @@ struct shares {
 struct shares *shares_of(struct model *model);
 void shares_start(struct shares *shares);
 
+/* Loads the jobs once the store can be read, and then forgets those that it drops. */
+void shares_follow_store(struct shares *shares);
+
 /* Registers the outbox that tells the cluster how they stand. */
 int share_sender_start(struct shares *shares);
 
@@ -47,7 +50,7 @@ void shares_end_window(struct model *model, const struct change *change);
 void shares_end_review(struct model *model, const struct change *change);
 
 /* Whether the job is known here. `ended` is optional. */
-bool shares_find(struct shares *shares, const char *name, struct ended_runs *ended);
+bool shares_find(struct shares *shares, const char *name, struct stored_runs *ended);
 int shares_list(struct shares *shares, bool running_only, listing *entries);
 
 /* A copy of the running share as of now, to be freed whatever the result, or -ENOENT. */

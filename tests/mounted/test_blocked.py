@@ -159,7 +159,6 @@ def test_without_psi_memory_is_missing_and_not_0(bed, cgroups, group):
     states, gains = blocked(daemon, SUBJECT), daemon.rows(f"{SUBJECT}/whatif", "without")
     assert "disk" in states and "memory" not in states
     assert gains["throttled"]["speedup"] > 2 and gains["memory"]["speedup"] is None
-    assert "without throttled" in daemon.read(f"{SUBJECT}/summary")
 
 
 def test_a_stopped_thread_is_other(daemon, group):

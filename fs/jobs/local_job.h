@@ -1,0 +1,37 @@
+/* A job as this node knows it: how its run begins, is stored and ends. Under the shares' lock. */
+#pragma once
+
+#include "fs/jobs/shares.h"
+#include "profilefs/base/hash.h"
+
+struct job {
+    UT_hash_handle hh;
+    struct stored_runs ended;
+    struct share *share; /* NULL unless it is running */
+    uint64_t store_due_ns, announce_due_ns;
+    bool counted;                      /* this worker has seen all of its runs here, */
+    struct earlier_runs so_far;        /* and these are their totals */
+    size_t reserve_bytes, ended_bytes; /* see struct shares */
+    bool is_new;   /* it has run in this window, so a walk of the store may have missed it */
+    bool row_due;  /* it has ended, and is to be sent again with its last row of history */
+    uint64_t walk; /* the latest that found it in the store */
+    char name[];
+};
+
+struct job *job_find(struct shares *shares, const char *name);
+struct job *job_find_or_add(struct shares *shares, const char *name);
+void job_store_run(struct shares *shares, struct job *job);
+void job_count_ended(struct shares *shares, struct job *job);
+
+/* Root's jobs are each a tenant of their own. */
+bool job_holds_more(const struct shares *shares, const struct job *job, size_t limit);
+
+void job_release_holdings(struct shares *shares, struct job *job);
+void job_note_change(struct shares *shares, struct job *job);
+void job_remove(struct shares *shares, struct job *job);
+
+/* Ends the run if no member runs any more. */
+bool job_end_if_over(struct shares *shares, struct job *job);
+
+bool job_begin_run(struct model *model, struct job *job, const struct container *first);
+void share_update_age(struct share *share, uint64_t now_ns);
