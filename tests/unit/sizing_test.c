@@ -159,6 +159,18 @@ static cpu_choice_rows predict_load(struct served_load load, demand_steps steps)
     return rows;
 }
 
+/* Bursts of 12 that a neighbour drew out by a fifth. In turn they take 35 ms, and together 60. */
+TEST(waiting_behind_others_is_not_multiplied_by_a_quota)
+{
+    struct served_load alone = {10, 35, 10, 12, .limit_cpus = NO_LIMIT}, displaced = alone;
+    displaced.response_ms = 42;
+    displaced.displaced = 1 / 6.0;
+    struct demand_step burst = {770, 0, 60, 120};
+    CLEANUP(list_free) cpu_choice_rows before = predict_load(alone, repeated(25, burst));
+    CLEANUP(list_free) cpu_choice_rows after = predict_load(displaced, repeated(25, burst));
+    assert_near(row_for(&after, 0.25)->predicted_ms - row_for(&before, 0.25)->predicted_ms, 7, 2);
+}
+
 /* Four clients cannot be served more often than the limit allows: 4 x 5 ms / limit, less 40. */
 TEST(clients_that_wait_for_answers_slow_down)
 {
@@ -417,6 +429,7 @@ int main(void)
         cmocka_unit_test(threads_that_queue_would_use_more_cpus_but_no_more_than_their_number),
         cmocka_unit_test(a_run_that_was_mostly_unseen_has_no_time),
         cmocka_unit_test(no_limit_makes_a_run_shorter_than_its_work),
+        cmocka_unit_test(waiting_behind_others_is_not_multiplied_by_a_quota),
         cmocka_unit_test(clients_that_wait_for_answers_slow_down),
         cmocka_unit_test(requests_that_come_regardless_have_no_time_under_a_limit_that_they_swamp),
         cmocka_unit_test(a_quota_that_others_use_up_gives_no_prediction),

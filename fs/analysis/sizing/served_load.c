@@ -65,6 +65,7 @@ bool served_load_of(const struct served_window *windows, size_t count, struct se
         sum.response_ms += window->response_ms;
         sum.running_ms += window->running_ms;
         sum.queued_ms += window->queued_ms;
+        sum.behind_others_ms += window->behind_others_ms;
         sum.quick_ms += window->quick_ms > 0 ? window->requests * window->quick_ms : 0;
         sum.most_open = fmax(sum.most_open, window->most_open);
         if (count < 3 || (i > 0 && i < count - 1)) { /* a load begins and ends within a window */
@@ -80,6 +81,7 @@ bool served_load_of(const struct served_window *windows, size_t count, struct se
         .quick_ms = sum.quick_ms / sum.requests,
         .most_open = sum.most_open,
         .crowding = 1 + sum.queued_ms / sum.running_ms,
+        .displaced = sum.behind_others_ms / (sum.running_ms + sum.queued_ms + sum.behind_others_ms),
     };
     find_clients(windows, count, whole_requests / whole_ms, load);
     return true;

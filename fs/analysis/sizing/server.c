@@ -41,12 +41,12 @@
 struct server {
     const struct served_load *load;
     const demand_steps *steps;
-    double span_ms, work_ms, held_ms; /* of those */
-    double group;                     /* the real requests that one stands for */
-    double width;                     /* the CPUs that it can use */
-    double threads;                   /* the requests that share them; the rest wait their turn */
-    double rest_ms;                   /* of a response, what needs no CPU */
-    double jitter_ms;                 /* of a client's return */
+    double span_ms, work_ms, held_ms, busy_ms; /* of those */
+    double group;                              /* the real requests that one stands for */
+    double width;                              /* the CPUs that it can use */
+    double threads;   /* the requests that share them; the rest wait their turn */
+    double rest_ms;   /* of a response, what needs no CPU */
+    double jitter_ms; /* of a client's return */
     requests requests;
     struct progress {
         double at_ms, due_ms, took_ms;
@@ -243,6 +243,9 @@ static int fit(struct server *server)
     double wanted_ms = server->load->response_ms - server->rest_ms + grouping_ms(server);
     if (server->load->clients > 0)
         wanted_ms *= NEAR_ENOUGH;
+    else /* a wait behind others would pass for requests that meet, which a quota multiplies */
+        wanted_ms *=
+            1 - server->load->displaced * server->busy_ms / (server->busy_ms + server->held_ms);
     for (int i = 0; result == 0 && i < BISECTIONS; i++) {
         double meeting = (low + high) / 2;
         result = suppose(server, meeting);
@@ -271,6 +274,7 @@ static void measure_steps(struct server *server)
         server->span_ms += step_span_ms(step) - (step == server->steps->items ? step->idle_ms : 0);
         server->work_ms += step->work_ms;
         server->held_ms += step->held_ms;
+        server->busy_ms += step->ms;
     }
     double part = server->load->clients > 0 ? fmin(1, CLIENTS_MS / server->span_ms) : 1;
     server->group = fmax(1, part * server->work_ms / server->load->work_ms / REQUESTS_MAX);

@@ -236,6 +236,7 @@ static void keep_recent(const struct target *target, const struct profile *profi
         .response_ms = rise->response_ms,
         .running_ms = rise->running_ms,
         .queued_ms = rise->queued_ms,
+        .behind_others_ms = rise->behind_others_ms,
         .pause_ms = profile->figures.of[FIGURE_RESPONSE_PAUSE_US] / 1e3,
         .most_open = profile->figures.of[FIGURE_RESPONSE_MAX_OPEN],
     };

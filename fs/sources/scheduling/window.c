@@ -25,20 +25,22 @@ static double to_ms(uint64_t ns)
 
 static struct baseline *make_baseline(const struct times *times, const struct histogram *waits)
 {
+    uint8_t used[HISTOGRAM_BUCKETS];
     size_t count = 0;
-    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        used[count] = i & UINT8_MAX;
         count += waits->counts[i] != 0;
+    }
     struct baseline *baseline = malloc(sizeof(*baseline) + count * sizeof(baseline->buckets[0]));
     if (!baseline)
         return NULL;
 
-    *baseline = (struct baseline){.at_ns = times->now_ns, .waited_ns = waits->sum_ns};
+    *baseline =
+        (struct baseline){.at_ns = times->now_ns, .waited_ns = waits->sum_ns, .count = count};
     memcpy(baseline->state_ns, times->state_ns, sizeof(baseline->state_ns));
-    for (unsigned i = 0; baseline->count < count; i++) {
-        if (!waits->counts[i])
-            continue;
-        baseline->buckets[baseline->count].waits = waits->counts[i] & (UINT64_MAX >> 8);
-        baseline->buckets[baseline->count++].bucket = i & UINT8_MAX;
+    for (size_t i = 0; i < count; i++) {
+        baseline->buckets[i].waits = waits->counts[used[i]] & (UINT64_MAX >> 8);
+        baseline->buckets[i].bucket = used[i];
     }
     return baseline;
 }

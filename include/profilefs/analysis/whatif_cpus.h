@@ -40,7 +40,8 @@ struct served_load {
     double work_ms, response_ms;
     double quick_ms; /* the 5th percentile */
     double most_open;
-    double crowding; /* threads that were ready, for each that ran */
+    double crowding;  /* threads that were ready, for each that ran */
+    double displaced; /* the part of their time in which they were behind other work */
 
     /* If so many clients each ask again after a pause. With 0, requests come when they did. */
     double clients, pause_ms;
@@ -51,7 +52,7 @@ struct served_load {
 /* One window of those. Times are sums, but for `quick_ms` and `pause_ms`. */
 struct served_window {
     double span_ms, requests, response_ms;
-    double running_ms, queued_ms;
+    double running_ms, queued_ms, behind_others_ms;
     double quick_ms, pause_ms, most_open;
 };
 
