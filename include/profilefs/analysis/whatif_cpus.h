@@ -52,8 +52,9 @@ struct served_load {
 /* One window of those. Times are sums, but for `quick_ms` and `pause_ms`. */
 struct served_window {
     double span_ms, requests, response_ms;
-    double running_ms, queued_ms, behind_others_ms;
+    double running_ms, queued_ms;
     double quick_ms, pause_ms, most_open;
+    double behind_others_ms;
 };
 
 /* Sets all but the CPUs that it had. False if they hold no request. */
