@@ -88,6 +88,43 @@ static _Noreturn void run_child(const struct subprocess *subprocess, int output)
     _exit(0);
 }
 
+/* vfork stops its caller until the child has gone, so that is a thread of its own. */
+static void *lend_memory(void *own_copy)
+{
+    CLEANUP(free_pointer) struct subprocess *subprocess = own_copy;
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork): the child
+     * makes only system calls */
+    if (vfork() == 0) {
+        subprocess_send(subprocess->output, &(pid_t){getpid()}, sizeof(pid_t));
+        run_child(subprocess, subprocess->output);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    close(subprocess->output);
+    return NULL;
+}
+
+/* As fork does for the parent. It takes over the pipe's writing end. */
+static pid_t start_sharing(const struct subprocess *subprocess, int ends[2])
+{
+    struct subprocess *copy = malloc(sizeof(*copy));
+    pthread_t thread;
+    pid_t child;
+    if (!copy)
+        return -1;
+    *copy = *subprocess;
+    copy->output = ends[1];
+    if ((errno = pthread_create(&thread, NULL, lend_memory, copy))) {
+        free(copy);
+        return -1;
+    }
+    pthread_detach(thread);
+    ends[1] = -1;
+    if (TEMP_FAILURE_RETRY(read(ends[0], &child, sizeof(child))) == sizeof(child))
+        return child;
+    errno = EAGAIN;
+    return -1;
+}
+
 int subprocess_start(struct subprocess *subprocess)
 {
     int ends[2];
@@ -96,7 +133,7 @@ int subprocess_start(struct subprocess *subprocess)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
 
-    subprocess->child = fork();
+    subprocess->child = subprocess->shares_memory ? start_sharing(subprocess, ends) : fork();
     if (subprocess->child == 0)
         run_child(subprocess, ends[1]);
     close_fd(&ends[1]);

@@ -119,11 +119,14 @@ static struct size measure(int root, const struct candidate *mount)
     return size;
 }
 
+struct candidates {
+    const struct candidate *first, *end;
+};
+
 static void measure_rest(const void *context, int root, int output)
 {
-    const struct mount_table *table = context;
-    for (size_t i = table->next; i < table->mounts.count; i++) {
-        const struct candidate *mount = &table->mounts.items[i];
+    const struct candidates *rest = context;
+    for (const struct candidate *mount = rest->first; mount < rest->end; mount++) {
         struct size size = mount->skipped ? mount->size : measure(root, mount);
         subprocess_send(output, &size, sizeof(size));
     }
@@ -132,8 +135,13 @@ static void measure_rest(const void *context, int root, int output)
 /* Goes on until the end, or until just past a mount that does not answer. */
 static int measure_in_child(struct mount_table *table, int root, uint64_t deadline_ns)
 {
-    struct subprocess subprocess = {
-        .work = measure_rest, .context = table, .input = root, .tenant = table->tenant};
+    const struct candidates rest = {table->mounts.items + table->next,
+                                    table->mounts.items + table->mounts.count};
+    struct subprocess subprocess = {.work = measure_rest,
+                                    .context = &rest,
+                                    .input = root,
+                                    .tenant = table->tenant,
+                                    .shares_memory = true};
     int result = subprocess_start(&subprocess);
     if (result < 0)
         return result;

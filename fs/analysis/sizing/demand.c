@@ -5,6 +5,7 @@
 #define STEP_MS 10       /* a step that is so long ends when the number of its CPUs next changes */
 #define LEAST_GAP_MS 0.5 /* a shorter one is a part of the work, such as a wake-up */
 #define BATCH_USES 512
+#define KEPT_USES 32 /* room for so many is kept from one window to the next */
 
 /* Where a use begins or ends. */
 struct edge {
@@ -117,7 +118,7 @@ int demand_log_take(struct demand_log *log, uint64_t until_ns, demand_steps *ste
     LIST_EACH(step, &log->steps)
         result = result ?: LIST_APPEND(steps, *step);
     LIST_FREE(&log->steps);
-    if (log->uses.count == 0)
+    if (log->uses.count == 0 && log->uses.capacity > KEPT_USES)
         LIST_FREE(&log->uses);
     return result;
 }

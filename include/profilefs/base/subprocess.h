@@ -15,6 +15,12 @@ struct subprocess {
     /* Whoever controls the filesystem. Each may have only a few children stuck at a time. */
     tenant_id tenant;
 
+    /*
+     * Saves the copying of page tables, and a fault for each page that the daemon writes next.
+     * For work that keeps its rights and writes only to its stack; `context` must not change.
+     */
+    bool shares_memory;
+
     pid_t child;
     int output; /* the parent's end of the child's `output` */
 };
