@@ -1,10 +1,11 @@
 #include "fs/run/mount.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 
 #include "profilefs/base/support.h"
+
+#define FUSE_SUPER_MAGIC 0x65735546 /* linux/magic.h has it from Linux 5.17 */
 
 /* A folder that is no mount may have files of the same names, which must not be written to. */
 int mount_open_own(const char *mount, const char *path, int flags)

@@ -17,8 +17,14 @@ static inline void *absent_pointer(int unused, ...)
     return NULL;
 }
 
+static inline const char *absent_text(int unused, ...)
+{
+    (void)unused;
+    return "";
+}
+
 #define FAILS(...) absent_number(-ENOSYS, ##__VA_ARGS__)
 #define GIVES_0(...) absent_number(0, ##__VA_ARGS__)
 #define GIVES_NULL(...) absent_pointer(0, ##__VA_ARGS__)
-#define GIVES_TEXT(...) (absent_number(0, ##__VA_ARGS__), "")
+#define GIVES_TEXT(...) absent_text(0, ##__VA_ARGS__)
 #define DOES_NOTHING(...) ((void)absent_number(0, ##__VA_ARGS__))

@@ -54,6 +54,8 @@ class Daemon(ParsedReads):
         self.env = {**os.environ, "ASAN_OPTIONS": reports, "TSAN_OPTIONS": reports,
                     "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
                     "RUNTIME_DIRECTORY": str(self.folder), **(env or {})}
+        if "DAEMON_LIBRARIES" in self.env:  # older ones, on which Python would not run
+            self.env["LD_LIBRARY_PATH"] = self.env["DAEMON_LIBRARIES"]
         if not preload and (delays or ("DELAY_MS" in self.env and user is None)):
             preload = "delays"
         if preload:

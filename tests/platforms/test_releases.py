@@ -97,7 +97,7 @@ def test_mounts_work_with_the_oldest_libfuse(old_libraries):
         "-m", "not alone and not guest_only",
         *(SOURCE / f"tests/mounted/test_{name}.py"
           for name in ("command", "events", "lifetimes", "readers", "recovery", "store", "writes")),
-        env=old_libraries, timeout=900)
+        env={**os.environ, "DAEMON_LIBRARIES": old_libraries["LD_LIBRARY_PATH"]}, timeout=900)
 
 
 def test_debian_11_whose_libraries_are_as_old_as_ubuntu_22_04s_and_rhel_9s(bed, cgroups):

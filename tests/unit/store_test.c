@@ -241,14 +241,17 @@ static void the_spool_does_not_stand_in_for_counts_with_unknown_losses(void **st
     assert_true(spool_is_complete(&store->spool, COLLECTION_RUNS));
 }
 
-static void every_version_has_a_sample(void **state)
+static void every_version_has_a_sample_with_its_schema(void **state)
 {
     (void)state;
     for (int version = 1; version <= store_schema.version; version++) {
         char path[PATH_MAX];
-        struct stat status;
-        snprintf(path, sizeof(path), FIXTURES "/store/version-%d.db", version);
-        assert_int_equal(stat(path, &status), 0);
+        snprintf(path, sizeof(path), "file:" FIXTURES "/store/version-%d.db?immutable=1", version);
+        CLEANUP(close_database) sqlite3 *sample = NULL;
+        assert_int_equal(
+            sqlite3_open_v2(path, &sample, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL),
+            SQLITE_OK);
+        assert_int_equal(schema_check(sample, version), SQLITE_OK);
     }
 }
 
@@ -286,7 +289,7 @@ int main(void)
         STORE_TEST(the_spool_does_not_stand_in_for_counts_with_unknown_losses),
         cmocka_unit_test(records_expire_by_age_and_by_count_unless_pinned),
         cmocka_unit_test(a_migration_keeps_the_records_and_is_all_or_nothing),
-        cmocka_unit_test(every_version_has_a_sample),
+        cmocka_unit_test(every_version_has_a_sample_with_its_schema),
         cmocka_unit_test(only_the_gap_between_boots_comes_from_the_wall_clock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,7 +8,7 @@
     " " row ".payer " sign " (1 + bytes)"                                                          \
     " FROM (SELECT length(" row ".value) + 2 * length(" row ".name) + 80 AS bytes)"                \
     " WHERE " row ".payer IS NOT NULL AND " row ".written IS NOT NULL"                             \
-    " ON CONFLICT DO UPDATE SET records = records + excluded.records,"                             \
+    " ON CONFLICT (collection, payer) DO UPDATE SET records = records + excluded.records,"         \
     " bytes = bytes + excluded.bytes, proof = proof + excluded.records + excluded.bytes;"
 #define ADD_NEW ADD_USAGE("new", "+")
 #define TAKE_OLD ADD_USAGE("old", "-")
