@@ -1,8 +1,38 @@
-/* A job as this node knows it: how its run begins, is stored and ends. Under the shares' lock. */
+/* The jobs as this node knows them: how a run begins, is stored and ends. With `lock` held. */
 #pragma once
 
-#include "fs/jobs/shares.h"
+#include <stdatomic.h>
+
+#include "fs/jobs/account_log.h"
+#include "fs/jobs/holdings.h"
+#include "fs/jobs/send_budget.h"
+#include "fs/jobs/share_store.h"
 #include "profilefs/base/hash.h"
+#include "profilefs/base/pace.h"
+#include "profilefs/model/module.h"
+
+struct shares {
+    struct model *model;
+    char boot[BOOT_ID_SIZE];
+    uint64_t losses_seen;        /* see store_losses */
+    uint64_t walks;              /* of the store, to find the jobs that it has */
+    atomic_bool outbox_is_empty; /* as far as is known */
+    bool outbox_waits;           /* for the budget; both are the sender's */
+    struct send_budget *send_budget;
+    bool sent_none_running;                /* this and these are the sender's too: */
+    uint64_t pages_due_ns, pages_pause_ns; /* while the server ignores the account log's pages */
+
+    /* Under it, the store and the history are written, and the sender is woken. */
+    pthread_mutex_t lock;
+    struct job *jobs;
+    bool indexed;             /* the jobs on the disk are among them */
+    struct holdings reserve;  /* see share_store_running */
+    struct holdings ended;    /* the memory of running shares' ended members */
+    struct pace storing[251]; /* by owner, modulo their number */
+    struct account_log log;
+};
+
+struct shares *shares_of(struct model *model);
 
 struct job {
     UT_hash_handle hh;

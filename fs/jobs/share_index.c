@@ -2,7 +2,7 @@
  */
 #include <sys/param.h>
 
-#include "fs/jobs/local_job.h"
+#include "fs/jobs/shares.h"
 #include "profilefs/probes/proc.h"
 #include "profilefs/record/store.h"
 

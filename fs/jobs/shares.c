@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "fs/jobs/local_job.h"
 #include "fs/jobs/share_account.h"
 #include "profilefs/analysis/merge.h"
 #include "profilefs/base/status.h"
