@@ -295,7 +295,10 @@ static double predicted_ms(const struct server *server, double then_ms, double f
     if (unexplained_ms > 0)
         return ms - lifted * fmin(unexplained_ms, held_each_ms(server) * load->most_open);
     double replayed_ms = load->response_ms - unexplained_ms;
-    return now_ms < then_ms ? (ms - unexplained_ms) * load->response_ms / replayed_ms : ms;
+    if (now_ms < then_ms)
+        ms = (ms - unexplained_ms) * load->response_ms / replayed_ms;
+    /* However far the replay was off, a request still has its work to do. */
+    return fmax(ms, fmin(load->quick_ms, load->work_ms / server->width));
 }
 
 static int add_rows(const struct server *server, cpu_choice_rows *rows)
