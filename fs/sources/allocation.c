@@ -72,11 +72,14 @@ static void read_limits(struct allocations *state, const struct container *conta
         cgroup_read_processor(&container->cgroup, &now);
     /* Last, as it tells whether the cgroup was still there. */
     bool present = cgroup_read_memory(&container->cgroup, &now.figures) == 0;
+    bool has_cpu_cgroup = !isnan(cgroup_read_own_quota(&container->cgroup).periods);
     run_memory_find(state->model, container);
 
     const double *figures = now.figures.of;
     LOCKED(&state->lock);
     struct member *member = member_of(state, container);
+    if (member && isfinite(member->quota)) /* on v1 its hierarchies go one by one */
+        present &= has_cpu_cgroup;
     if (!member || (!present && container->runtime != RUNTIME_SLURM && !isnan(member->quota)))
         return;
     member->cpu_count = settle(container, member->cpu_count, figures[FIGURE_CPU_COUNT]);
