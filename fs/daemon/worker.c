@@ -23,6 +23,8 @@
 #define MALLOC_ARENAS 4
 #define WAKE_SIGNAL SIGURG
 #define WATCH_NS (50 * NS_PER_US)
+#define LATE_WATCH_NS (4 * WATCH_NS)
+#define LATE_PAUSES 50
 
 struct server {
     pthread_t thread;
@@ -38,7 +40,8 @@ struct worker {
     struct filesystem *fs;
     int device; /* the descriptor of /dev/fuse that `fs` answers on */
     pthread_mutex_t start_gate;
-    atomic_bool stopping, watching;
+    atomic_bool stopping;
+    _Atomic uint64_t next_watch_ns; /* UINT64_MAX during one */
     size_t server_count;
     struct server servers[MOST_SERVERS];
 };
@@ -72,18 +75,22 @@ static bool takes_requests(struct worker *worker)
 
 /*
  * A reader's next request follows a lookup, an open or a read at once. For a CPU to go idle and be
- * woken takes longer than to watch for it. The reader may be waiting for this very CPU.
+ * woken takes longer than to watch for it. The reader may be waiting for this very CPU. If other
+ * work is, a watch comes back late, and then there is none for a while.
  */
 static void watch_for_next(struct worker *worker, uint32_t last_opcode)
 {
+    uint64_t began_ns = boot_ns(), due_ns = worker->next_watch_ns;
     if ((last_opcode != FUSE_LOOKUP && last_opcode != FUSE_OPEN && last_opcode != FUSE_READ) ||
-        atomic_exchange(&worker->watching, true))
+        began_ns < due_ns ||
+        !atomic_compare_exchange_strong(&worker->next_watch_ns, &due_ns, UINT64_MAX))
         return;
     struct pollfd device = {.fd = worker->device, .events = POLLIN};
-    for (uint64_t until_ns = boot_ns() + WATCH_NS;
-         poll(&device, 1, 0) == 0 && boot_ns() < until_ns;)
+    while (poll(&device, 1, 0) == 0 && boot_ns() < began_ns + WATCH_NS)
         sched_yield();
-    worker->watching = false;
+    uint64_t took_ns = boot_ns() - began_ns;
+    worker->next_watch_ns =
+        took_ns < LATE_WATCH_NS ? 0 : began_ns + MIN(LATE_PAUSES * took_ns, NS_PER_SECOND);
 }
 
 /* libfuse's own loop drops a request that it reads while stopping, which would fail a reader. */

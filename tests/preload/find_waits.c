@@ -199,7 +199,6 @@ WAITS(int, usleep, (useconds_t us), (us), NULL)
 WAITS(int, nanosleep, (when t, struct timespec *left), (t, left), NULL)
 WAITS(int, clock_nanosleep, (clockid_t k, int how, when t, struct timespec *left),
       (k, how, t, left), NULL)
-WAITS(int, poll, (struct pollfd sources[], nfds_t count, int ms), (sources, count, ms), NULL)
 WAITS(pid_t, waitpid, (pid_t pid, int *status, int flags), (pid, status, flags), NULL)
 WAITS(int, socket, (int domain, int type, int protocol), (domain, type, protocol), NULL)
 WAITS(ssize_t, send, (int fd, const void *bytes, size_t size, int flags), (fd, bytes, size, flags),
@@ -220,3 +219,10 @@ WAITS(int, sqlite3_step, (void *statement), (statement), NULL)
 WAITS(int, natsConnection_Publish, (void *c, const char *subject, const void *data, int length),
       (c, subject, data, length), NULL)
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,bugprone-macro-parentheses)
+
+int poll(struct pollfd sources[], nfds_t count, int ms)
+{
+    if (ms != 0)
+        note_wait("poll", NULL);
+    return REAL(poll)(sources, count, ms);
+}
