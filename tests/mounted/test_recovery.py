@@ -20,7 +20,9 @@ pytestmark = pytest.mark.root
 
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 CRASH = signal.SIGALRM  # fatal, with no core file and no sanitizer's report
-SLOW_TO_REPORT = {"DELAY_ONLY": "sendmsg", "DELAY_MS": "100"}  # a worker, to its supervisor
+
+# A worker, to its supervisor. Each of BPF's maps and programs would be a report too.
+SLOW_TO_REPORT = {"delays": {"DELAY_ONLY": "sendmsg", "DELAY_MS": "100"}, "no_bpf": True}
 
 
 def children(pid):
@@ -236,13 +238,13 @@ def test_a_crashing_worker_backs_off_and_holds_no_reader(bed, daemon):
 
 
 def test_a_worker_killed_just_after_its_first_answer_is_replaced(bed):
-    daemon = bed.daemon(delays=SLOW_TO_REPORT)
+    daemon = bed.daemon(**SLOW_TO_REPORT)
     daemon.kill_worker()
     assert daemon.status()["worker_restarts"] == 1
 
 
 def test_a_hung_worker_is_replaced_and_its_reader_answered(bed):
-    daemon = bed.daemon(delays=SLOW_TO_REPORT)
+    daemon = bed.daemon(**SLOW_TO_REPORT)
     daemon.expect_worker_changes()
     worker = daemon.worker_pid()
     os.kill(worker, signal.SIGSTOP)

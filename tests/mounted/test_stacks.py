@@ -38,7 +38,8 @@ def sample(place, **options):
 
 
 def assert_whole(folded, start):
-    assert folded.share(start, of=r"^(?!\[lost)") > 0.97
+    """A process that has given up its memory, in an exec or an exit, has no stack of its own."""
+    assert folded.share(start, of=r"^(?!\[lost|[^;]*;entry_\w+_\[k\];.*(execve|do_exit))") > 0.97
 
 
 @pytest.mark.guest
