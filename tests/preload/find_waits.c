@@ -220,9 +220,10 @@ WAITS(int, natsConnection_Publish, (void *c, const char *subject, const void *da
       (c, subject, data, length), NULL)
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,bugprone-macro-parentheses)
 
-int poll(struct pollfd sources[], nfds_t count, int ms)
+/* The linter wants libc's names for these. */
+int poll(struct pollfd fds[], nfds_t nfds, int timeout)
 {
-    if (ms != 0)
+    if (timeout != 0)
         note_wait("poll", NULL);
-    return REAL(poll)(sources, count, ms);
+    return REAL(poll)(fds, nfds, timeout);
 }

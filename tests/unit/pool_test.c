@@ -14,6 +14,7 @@
 
 enum {
     STUCK_CALLS = 200,
+    STUCK_TASKS = 24, /* more than a lane runs at once; if each took a thread, it would have more */
 };
 
 struct fuse_req {
@@ -75,13 +76,14 @@ static int reply_to(fuse_req_t request)
 static void stuck_calls_fail_at_their_deadline_and_hold_up_no_others(void **state)
 {
     (void)state;
-    static struct fuse_req one_subject[STUCK_CALLS], one_user[STUCK_CALLS], others[4];
+    static struct fuse_req one_subject[STUCK_CALLS], one_user[STUCK_TASKS], others[4];
     sem_init(&gate, 0, 0);
     assert_int_equal(pool_start(&fs.pool), 0);
     uint64_t start_ns = boot_ns();
     for (pid_t i = 0; i < STUCK_CALLS; i++) {
         submit(&one_subject[i], 1, 1, hang);
-        submit(&one_user[i], 2, 100 + i, hang);
+        if (i < STUCK_TASKS)
+            submit(&one_user[i], 2, 100 + i, hang);
     }
 
     /* Had either waited its turn, it would have timed out or come after the first timeout. */
@@ -93,7 +95,7 @@ static void stuck_calls_fail_at_their_deadline_and_hold_up_no_others(void **stat
 
     for (size_t i = 0; i < STUCK_CALLS; i++) {
         assert_int_equal(reply_to(&one_subject[i]), ETIMEDOUT);
-        assert_int_equal(reply_to(&one_user[i]), ETIMEDOUT);
+        assert_int_equal(reply_to(&one_user[i % STUCK_TASKS]), ETIMEDOUT);
     }
     assert_true(boot_ns() - start_ns > NS_PER_SECOND);
     submit(&others[2], 2, 2, succeed);
@@ -112,7 +114,7 @@ static void stuck_calls_fail_at_their_deadline_and_hold_up_no_others(void **stat
         usleep(1000);
     pool_stop(&fs.pool);
     for (size_t i = 0; i < STUCK_CALLS; i++)
-        assert_int_equal(one_subject[i].replies + one_user[i].replies, 2);
+        assert_int_equal(one_subject[i].replies + one_user[i % STUCK_TASKS].replies, 2);
 }
 
 /* The subjects differ only in their number, which is enough to make each a resource of its own. */
