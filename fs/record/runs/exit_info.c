@@ -63,7 +63,8 @@ void exit_info_note_sample(struct exit_info *info, const struct profile *sample,
         info->counted_kill_ns = now_ns;
     if (!isnan(oom_kills))
         info->oom_kills = oom_kills;
-    if (!isnan(untraced))
+    /* Far less than was traced is the count of a new cgroup at its path, not yet discovered. */
+    if (untraced >= -traced_cpu_us(sample) / 2)
         info->untraced_cpu_us = untraced;
 }
 
