@@ -109,7 +109,7 @@ static bool blames_a_peer(const struct verdict *verdict)
 /* The next link towards the root, or NULL. */
 static const struct link *next_link(const struct link *link)
 {
-    return link->explained && blames_a_peer(link->peer) ? &link->peer->link : NULL;
+    return link->peer && link->explained && blames_a_peer(link->peer) ? &link->peer->link : NULL;
 }
 
 static int measure(struct chain *chain, const struct subject *subject, struct profile *profile)
