@@ -54,11 +54,13 @@ def test_threads_that_take_turns_at_a_lock_contend(daemon, group, program, shape
 
 
 @pytest.mark.alone
-@pytest.mark.skipif(len(CPUS) < 2, reason="it needs two CPUs")
-def test_a_lock_that_changes_hands_between_two_tries_is_contended(daemon, group):
-    group.spawn(workload("interpreter"))
-    await_contention(daemon, SUBJECT)
-    assert shares(daemon, SUBJECT)["lock"] > 0.7
+@pytest.mark.parametrize("cpus", [CPUS[-1:], CPUS], ids=["one_cpu", "all_cpus"])
+def test_a_lock_that_changes_hands_between_two_tries_is_contended(daemon, group, cpus):
+    group.spawn(workload("interpreter"), cpus=cpus)
+    wait_until(lambda: blocked(daemon, SUBJECT)["lock"] > 300, "the lock to be known")
+    assert shares(daemon, SUBJECT, least_ms=1500)["lock"] > 0.7
+    if len(cpus) > 1:  # else it may be short of CPUs first
+        await_contention(daemon, SUBJECT)
 
 
 def test_a_finished_run_is_found_to_have_contended(daemon, cgroups):

@@ -1,7 +1,7 @@
 /*
  * Two threads on an interpreter's lock that always changes hands between two tries, as Python's
  * often does. The waiter times out, and asks for the lock. The holder gives way, and sleeps on
- * another futex until the waiter has it. It needs two CPUs.
+ * another futex until the waiter has it.
  */
 #include <err.h>
 #include <linux/futex.h>

@@ -229,19 +229,22 @@ static __always_inline u64 tried_ns(const struct traced_thread *thread)
 
 /*
  * An interpreter's lock may change hands between two tries, so that nobody is woken on its futex.
- * The thread that has timed out there then wakes the one that worked meanwhile, on another.
+ * The thread that has timed out there then wakes the one that worked meanwhile, on another. That
+ * takes as long as it waits for a CPU.
  */
-static __always_inline void note_giving_way(struct contention *contention,
+static __always_inline bool note_giving_way(struct contention *contention,
                                             const struct traced_thread *thread,
                                             const struct traced_thread *waker, u64 now)
 {
     u64 waited_ns = tried_ns(waker);
-    if (!waited_ns || waker->handoffs.tried_word != thread->handoffs.tried_word ||
+    if (!waited_ns || waker->word == thread->word ||
+        waker->handoffs.tried_word != thread->handoffs.tried_word ||
         run_since_woken(thread) < waited_ns / 2)
-        return;
+        return false;
     score_word(contention, waker->word, true);
     if (is_lock_word(contention, waker->word))
         note_contention(contention, waited_ns, now, 1);
+    return true;
 }
 
 /* For a futex wait that no thread has ended: how far back it may have been for a lock. */
@@ -272,10 +275,9 @@ __noinline u64 contended_part(struct traced_thread *thread, struct traced_thread
     bool shared =
         waker->handoffs.word == thread->word || waker->handoffs.tried_word == (u16)thread->word;
     bool known = is_lock_word(contention, thread->word);
-    if (whole > BRIEF_NS) /* or a futex inside the lock's own workings could displace it */
+    /* A futex inside the lock's own workings must not displace it. */
+    if (!note_giving_way(contention, thread, waker, now) && whole > BRIEF_NS)
         score_word(contention, thread->word, shared && busy > whole / 2);
-    else
-        note_giving_way(contention, thread, waker, now);
 
     /* A pool's workers share a futex too, but their work comes from a thread that does not. */
     u32 standing = shared ? STANDING_CONTENDING : STANDING_ALIKE;

@@ -187,6 +187,8 @@ __noinline u64 handoff_verdict(struct traced_thread *thread, u64 ns, u64 now)
         handoffs->contended = held > ns / 2;
         handoffs->brief = brief;
         handoffs->tried = 0;
+    } else if (run_since_woken(thread) > BRIEF_NS) {
+        handoffs->tried = 0; /* it has had its turn */
     }
     if (held)
         inherit_disk(thread, waker, held, now);
