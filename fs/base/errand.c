@@ -28,10 +28,22 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct run *late;
 
+/* To start a thread costs more than most errands do, so one that is done waits for the next. */
+static struct spare {
+    pthread_cond_t called;
+    enum {
+        SPARE_NONE,
+        SPARE_WAITING,
+        SPARE_CALLED
+    } state;
+    struct run *run;
+} spare;
+
 static void forget_parents_threads(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     late = NULL;
+    spare = (struct spare){0};
 }
 
 static void follow_forks(void)
@@ -64,27 +76,56 @@ bool errand_is_late(void (*work)(void *data), uint64_t resource)
     return run;
 }
 
-/* True if nobody waits for it any more. */
-static bool finish(struct run *run)
+/* True if nobody waits for it any more. Sets whether this thread is now the spare one. */
+static bool finish(struct run *run, bool *is_spare)
 {
     LOCKED(&lock);
     run->done = true;
     pthread_cond_signal(&run->finished);
     if (run->is_late)
         DL_DELETE(late, run);
+    *is_spare = run->errand.tidy && !run->is_late && spare.state == SPARE_NONE;
+    if (*is_spare)
+        spare.state = SPARE_WAITING;
     return run->is_late;
+}
+
+static struct run *await_call(void)
+{
+    LOCKED(&lock);
+    while (spare.state != SPARE_CALLED)
+        pthread_cond_wait(&spare.called, &lock);
+    spare.state = SPARE_NONE;
+    return spare.run;
+}
+
+static bool call_spare(struct run *run)
+{
+    LOCKED(&lock);
+    if (!run->errand.tidy || spare.state != SPARE_WAITING)
+        return false;
+    spare.state = SPARE_CALLED;
+    spare.run = run;
+    pthread_cond_signal(&spare.called);
+    return true;
 }
 
 static void *perform(void *context)
 {
-    struct run *run = context;
-    run->thread = gettid();
-    run->errand.work(run->data);
-    run->cost_ns = cost_so_far_ns();
-    if (finish(run)) {
-        if (run->errand.discard)
-            run->errand.discard(run->data);
-        free(run);
+    pid_t thread = gettid();
+    uint64_t spent_ns = 0;
+    for (struct run *run = context; run;) {
+        run->thread = thread;
+        run->errand.work(run->data);
+        run->cost_ns = cost_so_far_ns() - spent_ns;
+        spent_ns += run->cost_ns;
+        bool is_spare;
+        if (finish(run, &is_spare)) {
+            if (run->errand.discard)
+                run->errand.discard(run->data);
+            free(run);
+        }
+        run = is_spare ? await_call() : NULL;
     }
     return NULL;
 }
@@ -129,22 +170,27 @@ int errand_run(struct errand *errand, void *data, size_t size)
         return -ENOMEM;
     *run = (struct run){.errand = *errand};
     memcpy(run->data, data, size);
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, perform, run) != 0) {
+    pthread_t thread = {0};
+    bool called = call_spare(run);
+    if (!called && pthread_create(&thread, NULL, perform, run) != 0) {
         free(run);
         return -EAGAIN;
     }
+    if (!called && errand->tidy)
+        pthread_detach(thread);
 
     for (uint64_t ns = FIRST_LOOK_NS; !is_done_within(run, ns); ns = MIN(2 * ns, LONGEST_LOOK_NS)) {
         errand->asleep_ns += is_asleep(run->thread) ? ns : 0;
         if (errand->asleep_ns > errand->patience_ns && leave_behind(run)) {
-            pthread_detach(thread);
+            if (!errand->tidy)
+                pthread_detach(thread);
             if (errand->timeouts)
                 status_count(errand->timeouts, 1);
             return -ETIMEDOUT;
         }
     }
-    pthread_join(thread, NULL);
+    if (!errand->tidy)
+        pthread_join(thread, NULL);
     cost_add(run->cost_ns);
     memcpy(data, run->data, size);
     free(run);

@@ -56,6 +56,7 @@ int guard_read(struct guarded_read *read)
     uint64_t began_ns = boot_ns();
     struct errand errand = {.work = perform,
                             .discard = discard,
+                            .tidy = true,
                             .patience_ns = pace_wait_ns(&waiting, &waiting_rule, began_ns)
                                                ? LEAST_PATIENCE_NS
                                                : PATIENCE_NS,

@@ -98,6 +98,37 @@ static void one_on_a_request_thread_is_reported_without_a_deadlock(void **state)
     waits_allow();
 }
 
+static void note_thread(void *data)
+{
+    *(pid_t *)data = gettid();
+}
+
+static pid_t thread_of(bool tidy)
+{
+    pid_t thread = 0;
+    struct errand errand = {
+        .work = note_thread, .tidy = tidy, .patience_ns = 60 * NS_PER_SECOND, .late_max = 1};
+    assert_int_equal(errand_run(&errand, &thread, sizeof(thread)), 0);
+    return thread;
+}
+
+static void only_tidy_ones_share_a_thread_and_none_waits_for_a_stuck_one(void **state)
+{
+    (void)state;
+    pid_t first = thread_of(true);
+    assert_int_not_equal(thread_of(false), first);
+    assert_int_equal(thread_of(true), first);
+
+    bool hangs = true;
+    struct errand errand = {
+        .work = hang_if_asked, .discard = note_discard, .tidy = true, .late_max = 1};
+    assert_int_equal(errand_run(&errand, &hangs, sizeof(hangs)), -ETIMEDOUT);
+    pid_t second = thread_of(true);
+    assert_int_not_equal(second, first);
+    release(1);
+    assert_int_equal(thread_of(true), second);
+}
+
 int main(void)
 {
     sem_init(&released, 0, 0);
@@ -106,6 +137,7 @@ int main(void)
         cmocka_unit_test(what_is_stuck_counts_against_its_resource_and_its_tenant),
         cmocka_unit_test(many_tenants_leave_root_its_own),
         cmocka_unit_test(work_is_waited_for_and_charged),
+        cmocka_unit_test(only_tidy_ones_share_a_thread_and_none_waits_for_a_stuck_one),
         cmocka_unit_test(one_on_a_request_thread_is_reported_without_a_deadlock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,6 +12,8 @@ struct errand {
     void (*work)(void *data);
     void (*discard)(void *data);
 
+    bool tidy; /* it leaves its thread as it found it, to serve for the next such errand */
+
     uint64_t patience_ns; /* time spent working, or waiting for a CPU, is free */
     const char *timeouts; /* optional: the key in `status` that counts being late */
 
