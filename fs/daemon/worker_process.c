@@ -123,8 +123,10 @@ bool worker_inspect(struct worker_process *worker)
     /* A thread that is stuck in the kernel, as on a hung mount, holds back SIGCHLD for as long as
      * it stays there. It will never run the worker's code again, so a new worker is safe. */
     struct process_stat stat;
-    if (!worker->dead_since_ns && process_read_stat(worker->pid, worker->pid, &stat) == 0 &&
-        stat.state == 'Z')
+    bool overdue =
+        worker->deadline_ns || worker->silence_ns > (HEARTBEAT_MS + HEARTBEAT_MS / 4) * NS_PER_MS;
+    if (overdue && !worker->dead_since_ns &&
+        process_read_stat(worker->pid, worker->pid, &stat) == 0 && stat.state == 'Z')
         worker->dead_since_ns = boot_ns();
     return worker->dead_since_ns && boot_ns() > worker->dead_since_ns + STUCK_AFTER_NS;
 }
