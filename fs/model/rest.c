@@ -1,4 +1,4 @@
-#include "fs/model/rest.h"
+#include "profilefs/model/rest.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 
 #define GLANCES_A_WINDOW 100
 #define LONGEST_SECONDS 120 /* between two glances */
-#define GLANCES_A_READING 5
+#define GLANCES_A_READING 15
 
 /* Of a window. It is counted in the window of the next reading, where it rounds to 0.0%. */
 #define EFFORT_SHARE 0.0004
@@ -29,7 +29,8 @@ struct rest {
 struct rests {
     enum figure carried[CARRIED_MAX];
     size_t carried_count;
-    unsigned window, period; /* the number of this one, and of those between glances */
+    unsigned window;
+    atomic_uint period; /* the windows between glances; with 1, nothing rests */
     unsigned running, resting;
     struct rest of[CONTAINER_SLOTS];
 };
@@ -68,18 +69,21 @@ static void keep_figures(const struct rests *rests, struct rest *rest,
     rest->read_effort_ms = rest->effort_ms = effort_of(profile->blocked.total_ms);
 }
 
-/* Reads two files in place of a dozen. False if its memory has changed. */
+/* Reads one file in place of a dozen. False if its memory has changed. */
 static bool glance(const struct rests *rests, struct rest *rest, const struct target *target,
-                   struct profile *profile)
+                   const struct profile *profile)
 {
-    if (!is_same(cgroup_memory_usage(&target->container->cgroup),
-                 profile->figures.of[FIGURE_MEMORY_USAGE_BYTES]))
-        return false;
+    rest->glance_due = rests->window + rests->period;
+    return is_same(cgroup_memory_usage(&target->container->cgroup),
+                   profile->figures.of[FIGURE_MEMORY_USAGE_BYTES]);
+}
+
+static void read_cpu(const struct rests *rests, struct rest *rest, const struct target *target,
+                     struct profile *profile)
+{
     profile->figures.of[FIGURE_CPU_USAGE_US] = UNMEASURED; /* the tracer fills a gap */
     measure_more(target, SOURCES(SOURCE_CPU), &(source_set){0}, profile);
     keep_figures(rests, rest, profile);
-    rest->glance_due = rests->window + rests->period;
-    return true;
 }
 
 /* False, with nothing to free, if it has stirred. */
@@ -90,17 +94,23 @@ static bool carry(const struct rests *rests, struct rest *rest, struct target *t
     for (size_t i = 0; i < rests->carried_count; i++)
         profile->figures.of[rests->carried[i]] = rest->figures[i];
     source_set measured = CARRIED;
-    measure_more(target, sources, &measured, profile);
+    struct target resting = *target;
+    resting.resting = true;
+    measure_more(&resting, sources, &measured, profile);
 
     const double *ms = profile->blocked.total_ms;
     double effort_ms = effort_of(ms), most_ms = effort_max_ms(target);
     bool still = effort_ms - rest->effort_ms <= most_ms && waits_of(ms) == rest->waits_ms;
-    bool due = rests->window >= rest->glance_due || effort_ms - rest->read_effort_ms > most_ms;
+    bool worked = effort_ms - rest->read_effort_ms > most_ms;
+    bool due = rests->window >= rest->glance_due || worked;
     rest->effort_ms = effort_ms;
-    if (still && (!due || glance(rests, rest, target, profile)))
-        return true;
-    profile_free(profile);
-    return false;
+    if (!still || (due && !glance(rests, rest, target, profile))) {
+        profile_free(profile);
+        return false;
+    }
+    if (worked)
+        read_cpu(rests, rest, target, profile);
+    return true;
 }
 
 /* Writeback and reclaim go on after the work, so two readings must agree. */
@@ -123,12 +133,12 @@ static void note_reading(const struct rests *rests, struct rest *rest, const str
     rest->settled = settled;
 }
 
-void rest_measure(struct target *target, source_set sources, struct profile *profile)
+bool rest_measure(struct target *target, source_set sources, struct profile *profile)
 {
     struct rests *rests = model_state(target->model, &rest_module);
     if (!rests) {
         measure_fill(target, sources, profile);
-        return;
+        return false;
     }
     const struct container *container = target->container;
     struct rest *rest = &rests->of[container->slot];
@@ -138,16 +148,29 @@ void rest_measure(struct target *target, source_set sources, struct profile *pro
     if (!its_turn && rest->settled && is_of_run(rest, container) &&
         carry(rests, rest, target, sources, profile)) {
         rests->resting++;
-        return;
+        return true;
     }
     measure_fill(target, sources, profile);
     note_reading(rests, rest, target, profile);
+    return rest_is_resting(target->model, container);
 }
 
-static void on_adjusted(struct model *model, const struct change *change)
+bool rest_is_resting(struct model *model, const struct container *container)
+{
+    const struct rests *rests = model_state(model, &rest_module);
+    return rests && rests->period > 1 && rests->of[container->slot].settled;
+}
+
+void rest_stir(struct model *model, uint32_t slot)
 {
     struct rests *rests = model_state(model, &rest_module);
-    rests->of[change->container->slot].settled = false;
+    if (rests)
+        rests->of[slot].settled = false;
+}
+
+static void on_stirred(struct model *model, const struct change *change)
+{
+    rest_stir(model, change->container->slot);
 }
 
 static void on_window_ended(struct model *model, const struct change *change)
@@ -178,6 +201,7 @@ static int start(struct model *model, struct error *error)
 const struct module rest_module = {
     .state_size = sizeof(struct rests),
     .start = start,
-    .on[CHANGE_ADJUSTED] = on_adjusted,
+    .on[CHANGE_STARTED] = on_stirred,
+    .on[CHANGE_ADJUSTED] = on_stirred,
     .on[CHANGE_WINDOW_ENDED] = on_window_ended,
 };

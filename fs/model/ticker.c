@@ -1,8 +1,8 @@
 /* Ends each window. Windows count from the start of the mount, so a new worker keeps in step. */
 #include "fs/model/context.h"
-#include "fs/model/rest.h"
 #include "profilefs/base/status.h"
 #include "profilefs/model/measure.h"
+#include "profilefs/model/rest.h"
 #include "profilefs/probes/guard.h"
 
 source_set sample_sources(void)
@@ -23,9 +23,12 @@ source_set sample_sources(void)
 static void sample(struct target *target, source_set sources)
 {
     struct profile profile;
-    (target->container ? rest_measure : measure_fill)(target, sources, &profile);
-    model_announce(target->model,
-                   &(struct change){.kind = CHANGE_SAMPLED, .target = target, .profile = &profile});
+    struct change change = {.kind = CHANGE_SAMPLED, .target = target, .profile = &profile};
+    if (target->container)
+        change.resting = rest_measure(target, sources, &profile);
+    else
+        measure_fill(target, sources, &profile);
+    model_announce(target->model, &change);
     profile_free(&profile);
 }
 

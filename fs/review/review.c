@@ -3,7 +3,8 @@
  * has a thread of its own, since following a slow peer can wait for the network.
  *
  * Every running container is judged, from its sample and whatever else the rules ask for. Reading
- * its other files costs several times as much, so containers take turns when there are many.
+ * its other files costs several times as much, so containers take turns when there are many. Those
+ * of them that are at rest are judged in a minute's first window, and then only if they stir.
  */
 #include <stdatomic.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 #include "profilefs/base/status.h"
 #include "profilefs/base/waker.h"
 #include "profilefs/probes/guard.h"
+#include "profilefs/record/past.h"
 
 /* The part of a CPU that turns may take: for containers that are busy or in trouble, and others. */
 #define BUSY_DIVISOR 50
@@ -74,6 +76,7 @@ struct pass {
     source_set all, free;
     uint64_t records_due_ns;
     bool unwatched; /* it is of the time between two workers */
+    bool repeats;   /* see past_repeat */
 };
 
 static struct reviewer *reviewer_of(struct model *model)
@@ -87,11 +90,12 @@ static struct target target_of(const struct pass *pass, const struct container *
                            .now_ns = boot_ns(), .batch_ns = pass->verdicts.root.batch_ns};
 }
 
-static void announce(struct pass *pass, const struct target *target, const struct profile *profile)
+static void announce(struct pass *pass, const struct target *target, const struct profile *profile,
+                     bool resting)
 {
-    model_announce(pass->model,
-                   &(struct change){CHANGE_REVIEWED, .container = target->container,
-                                    .target = target, .profile = profile, .review = &pass->review});
+    model_announce(pass->model, &(struct change){CHANGE_REVIEWED, .container = target->container,
+                                                 .target = target, .profile = profile,
+                                                 .resting = resting, .review = &pass->review});
 }
 
 static void judge(struct pass *pass, const struct target *target, struct profile *profile)
@@ -127,15 +131,30 @@ static void measure_from_sample(struct pass *pass, struct target *target, bool b
         judge(pass, target, profile);
 }
 
+static enum activity activity_of(const struct pass *pass, const struct container *container)
+{
+    struct reviewer *reviewer = pass->reviewer;
+    if (reviewer->troubled[container->slot] == container->serial)
+        return ACTIVITY_BUSY;
+    if (container->running)
+        return inbox_activity(&reviewer->inbox, container, pass->review.to_ns);
+    return container->ended_ns >= pass->review.from_ns ? ACTIVITY_BUSY : ACTIVITY_QUIET;
+}
+
 static void review_listed(struct pass *pass, const struct container *container)
 {
     struct reviewer *reviewer = pass->reviewer;
-    bool busy =
-        reviewer->troubled[container->slot] == container->serial ||
-        (container->running ? inbox_was_busy(&reviewer->inbox, container, pass->review.to_ns)
-                            : container->ended_ns >= pass->review.from_ns);
-    struct turns *turns = busy ? &reviewer->busy : &reviewer->quiet;
+    enum activity activity = activity_of(pass, container);
     struct target target = target_of(pass, container);
+    if (activity == ACTIVITY_AS_IT_WAS && pass->repeats &&
+        past_repeat(pass->model, container, &pass->review)) {
+        model_announce(
+            pass->model,
+            &(struct change){.kind = CHANGE_RESTED, .target = &target, .review = &pass->review});
+        return;
+    }
+    bool busy = activity == ACTIVITY_BUSY;
+    struct turns *turns = busy ? &reviewer->busy : &reviewer->quiet;
     CLEANUP(profile_free) struct profile profile;
     profile_init(&profile, SUBJECT_CONTAINER);
     if (!pass->unwatched && turns->left_ns && container->slot >= turns->first_slot) {
@@ -155,7 +174,7 @@ static void review_listed(struct pass *pass, const struct container *container)
     if (profile.measured[TABLE_FINDINGS])
         reviewer->troubled[container->slot] =
             profile.findings.count && container->running ? container->serial : 0;
-    announce(pass, &target, &profile);
+    announce(pass, &target, &profile, activity >= ACTIVITY_RESTING);
 }
 
 static bool read_run(struct pass *pass, const struct ended_run *ended, struct profile *profile)
@@ -193,7 +212,7 @@ static void review_ended(struct pass *pass, const struct ended_run *ended)
     if (listed)
         pass->reviewer->finished[now.slot] = now.serial;
     struct target target = target_of(pass, container);
-    announce(pass, &target, &profile);
+    announce(pass, &target, &profile, false);
 }
 
 static void begin_turns(struct turns *turns, uint64_t budget_ns)
@@ -226,7 +245,7 @@ static void review_all(struct pass *pass)
         measure_more(&node, SOURCES(SOURCE_INFO), &(source_set){0}, &profile);
     else
         measure_all(pass, &node, &profile);
-    announce(pass, &node, &profile);
+    announce(pass, &node, &profile, false);
 }
 
 /* A window that the daemon slept through is left out. */
@@ -252,8 +271,12 @@ static void review(struct model *model, uint64_t to_ns, bool cut_short)
         .unwatched = unwatched};
     uint64_t budget_ns = MAX(window_ns, USUAL_WINDOW_NS), quiet_ns = budget_ns / QUIET_DIVISOR;
     begin_turns(&reviewer->busy, cut_short ? STOPPING_NS : budget_ns / BUSY_DIVISOR);
-    begin_turns(&reviewer->quiet,
-                MAX(quiet_ns - MIN(quiet_ns, reviewer->listed * SAMPLE_NS), LEAST_BUDGET_NS));
+    pass.repeats = past_begin_review(model, &pass.review);
+    if (pass.repeats) /* most of those whose turn it would be are left out */
+        reviewer->quiet.left_ns = 0;
+    else
+        begin_turns(&reviewer->quiet,
+                    MAX(quiet_ns - MIN(quiet_ns, reviewer->listed * SAMPLE_NS), LEAST_BUDGET_NS));
     verdicts_begin(&pass.verdicts, model,
                    began_ns + (cut_short ? STOPPING_NS : MAX(PEERS_NS, window_ns / 2)));
     review_all(&pass);
@@ -318,7 +341,7 @@ static void on_sampled(struct model *model, const struct change *change)
 {
     struct reviewer *reviewer = reviewer_of(model);
     if (change->target->container)
-        inbox_add_sample(&reviewer->inbox, change->target, change->profile);
+        inbox_add_sample(&reviewer->inbox, change);
     else
         reviewer->due_ns = change->target->batch_ns;
 }

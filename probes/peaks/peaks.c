@@ -11,15 +11,24 @@
 #include "probes/bpf/maps.h"
 #include "probes/cgroup/files.h"
 #include "probes/peaks/layout.h"
+#include "profilefs/base/index.h"
 #include "profilefs/probes/proc.h"
 
 #define OBJECT_NAME "peaks"
-#define RENEWAL_AGES 3
+
+/* In windows. A blank that nothing has touched is renewed now and then, to show that it is wanted.
+ */
+#define UNASKED_LIFE 2.5
+#define RENEWAL 4.5
 
 struct peaks {
     struct loaded_object object;
     int marks, usage, read_available;
     _Atomic uint64_t renewal_ns; /* the age up to which an untouched blank is left as it is */
+
+    /* What the last peaks_survey found. */
+    struct index touched; /* the keys of the marks that are more than such blanks */
+    bool surveyed;        /* no other can have missed anything */
 };
 
 int peaks_open(struct peaks **peaks, struct error *error)
@@ -40,6 +49,8 @@ int peaks_open(struct peaks **peaks, struct error *error)
 
 void peaks_close(struct peaks *peaks)
 {
+    if (peaks)
+        index_free(&peaks->touched);
     object_free(peaks);
 }
 
@@ -72,6 +83,12 @@ static void set_usage(const struct peaks *peaks, enum mark_usage which, uint64_t
     bpf_map_update_elem(peaks->usage, &(__u32){which}, &value, BPF_ANY);
 }
 
+static bool is_fresh_blank(const struct peaks *peaks, const struct mark *mark, uint64_t now_ns)
+{
+    struct mark blank = {.made_ns = mark->made_ns, .asked = true};
+    return memcmp(mark, &blank, sizeof(blank)) == 0 && now_ns < mark->made_ns + peaks->renewal_ns;
+}
+
 /*
  * The blank that it leaves keeps the place, however many cgroups others make. With no mark it gives
  * that blank too. False if something may have been missed.
@@ -81,12 +98,11 @@ static bool take(struct peaks *peaks, uint64_t key, struct mark *mark)
     struct mark blank = {.top = key == NODE_MARK ? INT64_MIN / 2 : 0};
     *mark = blank;
     bpf_map_lookup_elem(peaks->marks, &key, mark);
-    blank.made_ns = mark->made_ns;
-    blank.asked = true;
     uint64_t now_ns = boot_ns();
-    if (memcmp(mark, &blank, sizeof(blank)) == 0 && now_ns < blank.made_ns + peaks->renewal_ns)
+    if (is_fresh_blank(peaks, mark, now_ns))
         return true;
     blank.made_ns = now_ns & INT64_MAX;
+    blank.asked = true;
     if (bpf_map_update_elem(peaks->marks, &key, &blank, BPF_ANY) < 0)
         bpf_map_delete_elem(peaks->marks, &key); /* or its peak would count twice */
     return mark->asked || !get_usage(peaks, MARK_REFUSED_NS);
@@ -142,29 +158,42 @@ double peaks_take_node(struct peaks *peaks, struct memory_level then, struct mem
     return fmax(ends, figures.of[FIGURE_MEMORY_WORKING_SET_BYTES] + bytes_of(mark.top + available));
 }
 
-struct expiry {
-    const struct peaks *peaks;
-    uint64_t now_ns, age_ns, held;
+struct survey {
+    struct peaks *peaks;
+    uint64_t now_ns, life_ns, held;
 };
 
-static int expire_mark(const void *key, const void *value, void *context)
+static int survey_mark(const void *key, const void *value, void *context)
 {
-    struct expiry *expiry = context;
+    struct survey *survey = context;
+    struct peaks *peaks = survey->peaks;
     const struct mark *mark = value;
-    uint64_t age_ns = expiry->age_ns + (mark->asked ? expiry->peaks->renewal_ns : 0);
-    if (mark->made_ns + age_ns < expiry->now_ns)
-        bpf_map_delete_elem(expiry->peaks->marks, key);
+    uint64_t life_ns = survey->life_ns + (mark->asked ? peaks->renewal_ns : 0);
+    if (mark->made_ns + life_ns < survey->now_ns)
+        bpf_map_delete_elem(peaks->marks, key);
     else
-        expiry->held++;
+        survey->held++;
+    if (!is_fresh_blank(peaks, mark, survey->now_ns))
+        peaks->surveyed &= index_set(&peaks->touched, *(const uint64_t *)key, 1) == 0;
     return 0;
 }
 
-void peaks_expire(struct peaks *peaks, uint64_t age_ns)
+void peaks_survey(struct peaks *peaks, uint64_t window_ns)
 {
-    struct expiry expiry = {peaks, boot_ns(), age_ns, 0};
-    peaks->renewal_ns = RENEWAL_AGES * age_ns;
-    if (map_each(peaks->marks, sizeof(uint64_t), sizeof(struct mark), expire_mark, &expiry) == 0)
-        set_usage(peaks, MARKS_HELD, expiry.held);
-    if (get_usage(peaks, MARK_REFUSED_NS) + age_ns < expiry.now_ns)
+    struct survey survey = {peaks, boot_ns(), (uint64_t)(UNASKED_LIFE * (double)window_ns), 0};
+    peaks->renewal_ns = (uint64_t)(RENEWAL * (double)window_ns);
+    index_free(&peaks->touched);
+    uint64_t refused_ns = get_usage(peaks, MARK_REFUSED_NS);
+    peaks->surveyed = !refused_ns;
+    if (map_each(peaks->marks, sizeof(uint64_t), sizeof(struct mark), survey_mark, &survey) == 0)
+        set_usage(peaks, MARKS_HELD, survey.held);
+    else
+        peaks->surveyed = false;
+    if (refused_ns && get_usage(peaks, MARK_REFUSED_NS) + survey.life_ns < survey.now_ns)
         set_usage(peaks, MARK_REFUSED_NS, 0);
+}
+
+bool peaks_was_untouched(const struct peaks *peaks, uint64_t key)
+{
+    return key && peaks->surveyed && !index_get(&peaks->touched, key);
 }

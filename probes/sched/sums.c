@@ -111,6 +111,7 @@ static uint64_t add_thread(struct tracer *tracer, uint32_t slot, enum pool pool,
     u64 so_far_ns =
         MARK_STATE(mark) != STATE_WAITING && since < times->now_ns ? times->now_ns - since : 0;
     times->state_ns[MARK_STATE(mark)] += so_far_ns;
+    times->queued += MARK_STATE(mark) == STATE_WAITING;
     u64 running_ns = state_ns[STATE_RUNNING] + (MARK_STATE(mark) == STATE_RUNNING ? so_far_ns : 0);
     if (running_ns > times->busiest_ns)
         times->busiest_ns = running_ns;
@@ -205,6 +206,7 @@ void tracer_cset_times(struct tracer *tracer, uint32_t slot, unsigned level, str
     for (size_t state = 0; state < STATE_COUNT; state++)
         times->state_ns[state] += own.state_ns[state];
     times->polled_earlier_ns += own.polled_earlier_ns;
+    times->queued += own.queued;
 }
 
 void tracer_queue(struct tracer *tracer, enum pool pool, uint32_t slot, struct queue *queue)

@@ -244,6 +244,11 @@ int tracer_exited_times(struct tracer *tracer, pid_t thread, uint64_t state_ns[S
     return bpf_map_lookup_elem(map, &thread, state_ns) ? -ESRCH : 0;
 }
 
+double tracer_blame_fullness(const struct tracer *tracer)
+{
+    return (double)PEEK(tracer->control->blamed) / BLAME_ENTRIES;
+}
+
 double tracer_take_blame(struct tracer *tracer, blame_visitor *visit, void *context)
 {
     if (!__atomic_exchange_n(&tracer->control->blamed, 0, __ATOMIC_SEQ_CST))

@@ -1,11 +1,17 @@
-"""Among many containers, those at rest have their cgroups read in turns."""
+"""Among many containers, those at rest have their cgroups read in turns, and one record a minute."""
 
+import os
+import signal
 import subprocess
+import time
 
 import pytest
 
 from harness import run, wait_until
+from harness.clocks import Clocks
 from harness.load import crowd, wait_listing
+from harness.past import at, recorded
+from harness.runs import seconds
 
 pytestmark = pytest.mark.root
 
@@ -51,3 +57,57 @@ def test_memory_that_is_taken_from_one_at_rest_is_recorded(bed, cgroups):
     wait_until(lambda: usage_mb() >= 30)
     file.unlink()
     wait_until(lambda: usage_mb() < 5, "its turn")
+
+
+@pytest.mark.guest_only  # on v1, io_stat has no writeback
+def test_writeback_for_one_at_rest_is_recorded_at_once(bed, cgroups):
+    cgroup, file = cgroups.child("a"), bed.folder() / "file"
+    cgroup.work("ready sleep").ready()
+    daemon = bed.daemon()
+    wait_listing(daemon, crowd(cgroups, "rest", 210) | {"a"}, timeout=60)
+    wait_until(lambda: resting(daemon) > 190, "nearly all to rest")
+    run("dd", "if=/dev/zero", f"of={file}", "bs=1M", "count=30", cgroup=cgroup)
+    known = len(daemon.table("containers/a/history"))
+    wait_until(lambda: len(daemon.table("containers/a/history")) > known + 3, "more rows")
+
+    run("sync", "--file-system", file)  # which has a kernel thread do it
+    recorded(daemon), recorded(daemon)
+    then = daemon.keyed(f"{at(recorded(daemon))}/containers/a/io_stat")
+    assert then["write_bytes"] >= 30 << 20
+
+
+def record_age(daemon, clocks, name):
+    """How long before a moment ago the record ends that answers for then."""
+    when = int(clocks.time()) - 3
+    info = daemon.keyed(f"{at(when)}/containers/{name}/info")
+    return when - seconds(info["time"])
+
+
+def test_its_record_stands_until_it_stirs_or_is_stopped(bed, cgroups):
+    worker = cgroups.child("worker").work("ready input burn 0.3 sleep", stdin=subprocess.PIPE)
+    sleeper = cgroups.child("sleeper").work("ready sleep")
+    worker.ready(), sleeper.ready()
+    clocks = Clocks(bed)
+    daemon = bed.daemon(**clocks.options)
+    wait_listing(daemon, crowd(cgroups, "rest", 250) | {"worker", "sleeper"}, timeout=60)
+    wait_until(lambda: resting(daemon) > 230, "nearly all to rest")
+
+    clocks.set(wall=120 - int(time.time()) % 60)  # which begins a minute
+    begun = clocks.time()
+    wait_until(lambda: clocks.time() > begun + 5 and min(
+        record_age(daemon, clocks, name) for name in ("worker", "sleeper", "c0")) > 3,
+        "records to stand", timeout=70)
+    assert daemon.read(f"{at(clocks.time() - 3)}/containers/c0/diagnosis") == \
+        daemon.read("containers/c0/diagnosis")
+    rows = daemon.table("containers/c0/history")[-5:-1]
+    assert all(row["severity"] == 0 and row["cpu_percent"] == 0 and
+               row["memory_peak_mb"] == row["memory_mb"] for row in rows), rows
+
+    worker.stdin.write("\n")
+    worker.stdin.flush()
+    os.kill(sleeper.pid, signal.SIGSTOP)
+    stirred = clocks.time()
+    wait_until(lambda: clocks.time() > stirred + 5)
+    then = f"{at(stirred + 3)}/containers"
+    assert daemon.keyed(f"{then}/worker/cpu_stat")["usage_us"] > 300000
+    assert daemon.rows(f"{then}/sleeper/blocked", "state")["other"]["recent_ms"] > 500

@@ -315,12 +315,12 @@ static void a_long_poll_is_in_each_row_once(void **state)
     CLEANUP(profile_free) struct profile profile;
     profile_init(&profile, SUBJECT_CONTAINER);
     profile.blocked = (struct blocked_times){10000, {[STATE_POLLING] = 10000}};
-    meter_read(&meter, NULL, NULL, &profile, 10 * NS_PER_SECOND, &use);
+    meter_read(&meter, NULL, NULL, false, &profile, 10 * NS_PER_SECOND, &use);
     assert_true(use.amounts[AMOUNT_STATE_MS + STATE_POLLING] == 10000);
 
     profile.blocked =
         (struct blocked_times){10000, {[STATE_NETWORK] = 4000}, {[STATE_NETWORK] = 14000}};
-    meter_read(&meter, NULL, NULL, &profile, 20 * NS_PER_SECOND, &use);
+    meter_read(&meter, NULL, NULL, false, &profile, 20 * NS_PER_SECOND, &use);
     assert_true(use.amounts[AMOUNT_STATE_MS + STATE_POLLING] == 0);
     assert_true(use.amounts[AMOUNT_STATE_MS + STATE_NETWORK] == 4000);
 }

@@ -271,6 +271,58 @@ TEST(the_time_in_which_it_ran_is_not_merged_with_the_time_after)
     assert_true(profile_in_state(&profile, "running"));
 }
 
+static void as_troubled(int window, struct profile *profile)
+{
+    if (window == 5)
+        add_finding(profile, "frozen", 0.9);
+}
+
+static void at_rest_until(int window, int stirs, const char *name,
+                          void (*vary)(int, struct profile *))
+{
+    bool rests = window % A_MINUTE < stirs;
+    assert_int_equal(rests && recorder_repeat(&recorder, 0, name), rests && window % A_MINUTE);
+    if (!rests || window % A_MINUTE == 0)
+        record(0, name, window, vary);
+}
+
+static void some_at_rest(int window)
+{
+    at_rest_until(window, A_MINUTE, "still", NULL);
+    at_rest_until(window, 3, "stirring", NULL);
+    at_rest_until(window, 3, "troubled", as_troubled);
+    assert_false(recorder_repeat(&recorder, 0, "unknown"));
+}
+
+/* The record that answers ends with window `last`, and says so. */
+static void assert_answer(const char *name, int window, int last, int windows)
+{
+    CLEANUP(profile_free) struct profile profile;
+    assert_int_equal(read_at(name, window, &profile), 0);
+    const double *figures = profile.figures.of;
+    assert_int_equal(figures[FIGURE_UPTIME], last);
+    assert_int_equal(figures[FIGURE_TIME] * 1e3, clocks.wall_offset_ms + (last + 1) * WINDOW_MS);
+    assert_int_equal(figures[FIGURE_WINDOW_MS], windows * WINDOW_MS);
+}
+
+TEST(a_record_that_stands_for_later_windows_keeps_its_own_time)
+{
+    run_windows(0, 2 * A_MINUTE, some_at_rest);
+    for (int merged = 0; merged < 2; merged++) {
+        for (int window = 0; window < A_MINUTE; window++) {
+            assert_answer("still", window, 0, 1);
+            assert_answer("still", A_MINUTE + window, A_MINUTE, 1);
+            assert_answer("troubled", window, window < 3 ? 0 : window, 1);
+            if (window < 3)
+                assert_answer("stirring", window, 0, 1);
+            else
+                assert_answer("stirring", window, merged ? 5 : window, merged ? 3 : 1);
+        }
+        if (!merged)
+            run_windows(2 * AN_HOUR, 2 * AN_HOUR + 1, some_at_rest);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -278,6 +330,7 @@ int main(void)
         STORE_TEST(every_window_stays_from_five_minutes_before_an_incident_until_it_clears),
         STORE_TEST(a_minute_answers_only_for_the_windows_and_the_container_that_it_is_of),
         STORE_TEST(the_time_in_which_it_ran_is_not_merged_with_the_time_after),
+        STORE_TEST(a_record_that_stands_for_later_windows_keeps_its_own_time),
         STORE_TEST(past_the_limit_whoever_has_most_loses_the_oldest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

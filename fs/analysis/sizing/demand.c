@@ -87,7 +87,13 @@ static int extend(demand_steps *steps, struct demand_step *step, double ms,
 
 static int make_steps(struct demand_log *log, uint64_t until_ns)
 {
+    if (log->uses.count == 0) {
+        log->uses_left = 0;
+        return 0;
+    }
     CLEANUP(list_free) edges found = {0};
+    if ((found.items = reallocarray(NULL, 2 * log->uses.count, sizeof(*found.items))))
+        found.capacity = 2 * log->uses.count;
     int result = cut_uses(log, until_ns, &found);
     LIST_SORT(&found, compare_edges);
 

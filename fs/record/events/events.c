@@ -197,6 +197,14 @@ static void on_reviewed(struct model *model, const struct change *change)
                     change->review->to_ns);
 }
 
+/* An earlier finding clears after several windows without it. */
+static void on_rested(struct model *model, const struct change *change)
+{
+    UPDATING(model);
+    teller_reviewed(teller_of(model), change->target->container, &(finding_rows){0},
+                    change->review->to_ns);
+}
+
 static void on_review_ended(struct model *model, const struct change *change)
 {
     UPDATING(model);
@@ -268,5 +276,6 @@ const struct module events_module = {
     .on[CHANGE_ENDED] = on_ended,
     .on[CHANGE_REMOVED] = on_removed,
     .on[CHANGE_REVIEWED] = on_reviewed,
+    .on[CHANGE_RESTED] = on_rested,
     .on[CHANGE_REVIEW_ENDED] = on_review_ended,
 };

@@ -140,6 +140,12 @@ static void on_reviewed(struct model *model, const struct change *change)
                       worst ? rule_names_number(&history->rule_names, worst->rule) : 0);
 }
 
+static void on_rested(struct model *model, const struct change *change)
+{
+    rows_reviewed(&history_of(model)->maker, change->target->container, change->review->to_ns, 0,
+                  0);
+}
+
 /* After a review, or before the next window's rows if that is late. */
 static void take_rows(struct model *model, const struct change *change)
 {
@@ -150,6 +156,12 @@ static void take_rows(struct model *model, const struct change *change)
     series_maintain(&history_of(model)->series, now_of(model));
     if (!is_loaded(history_of(model)))
         store_wake(store_of(model));
+}
+
+static void on_window_ending(struct model *model, const struct change *change)
+{
+    take_rows(model, change);
+    rows_window_ending(&history_of(model)->maker);
 }
 
 static int start(struct model *model, struct error *error)
@@ -189,7 +201,8 @@ const struct module history_module = {
     .on[CHANGE_ENDED] = on_ended,
     .on[CHANGE_REMOVED] = on_removed,
     .on[CHANGE_SAMPLED] = on_sampled,
-    .on[CHANGE_WINDOW_ENDING] = take_rows,
+    .on[CHANGE_WINDOW_ENDING] = on_window_ending,
     .on[CHANGE_REVIEWED] = on_reviewed,
+    .on[CHANGE_RESTED] = on_rested,
     .on[CHANGE_REVIEW_ENDED] = take_rows,
 };

@@ -13,7 +13,7 @@ static struct memory_level level_of(const struct figures *figures)
 }
 
 static double take_peak(struct meter *meter, struct peaks *peaks, const struct container *container,
-                        struct memory_level now)
+                        bool resting, struct memory_level now)
 {
     struct memory_level then = meter->memory;
     meter->memory = now;
@@ -22,6 +22,8 @@ static double take_peak(struct meter *meter, struct peaks *peaks, const struct c
     if (!container)
         return peaks_take_node(peaks, then, now);
     meter->peak_key = meter->peak_key ?: peaks_key(&container->cgroup);
+    if (resting && peaks_was_untouched(peaks, meter->peak_key))
+        return fmax(then.working_set, now.working_set);
     return peaks_take(peaks, meter->peak_key, then, now);
 }
 
@@ -66,7 +68,7 @@ static void read_first(struct meter *meter, struct peaks *peaks, const struct co
         cgroup_read_memory_mb(&container->cgroup, &figures);
     else
         node_read_memory(&figures);
-    take_peak(meter, peaks, container, level_of(&figures));
+    take_peak(meter, peaks, container, false, level_of(&figures));
 }
 
 void meter_begin(struct meter *meter, struct peaks *peaks, const struct container *container,
@@ -164,7 +166,7 @@ static void read_amounts(struct meter *meter, const struct profile *profile, str
 }
 
 void meter_read(struct meter *meter, struct peaks *peaks, const struct container *container,
-                const struct profile *profile, uint64_t now_ns, struct use *use)
+                bool resting, const struct profile *profile, uint64_t now_ns, struct use *use)
 {
     bool was_torn = meter->torn;
     meter->torn = true;
@@ -175,7 +177,7 @@ void meter_read(struct meter *meter, struct peaks *peaks, const struct container
         .from_ns = meter->read_ns, .to_ns = now_ns, .memory_bytes = memory.working_set};
     use->cpu_ms = read_cpu_ms(meter, profile, container && !container->running);
     use->queued_ms = advance(&meter->queued_ms, total_queued_ms(profile));
-    use->peak_bytes = take_peak(meter, peaks, container, memory);
+    use->peak_bytes = take_peak(meter, peaks, container, resting, memory);
     read_waits(meter, profile, use);
     read_amounts(meter, profile, use);
     /* At a run's end the recent ones may reach into the row before. */

@@ -54,4 +54,4 @@ void meter_begin(struct meter *meter, struct peaks *peaks, const struct containe
 
 /* `profile` has sample_sources, as of `now_ns`. */
 void meter_read(struct meter *meter, struct peaks *peaks, const struct container *container,
-                const struct profile *profile, uint64_t now_ns, struct use *use);
+                bool resting, const struct profile *profile, uint64_t now_ns, struct use *use);

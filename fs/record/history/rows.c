@@ -9,6 +9,7 @@
 #include "profilefs/base/hash.h"
 #include "profilefs/base/keep.h"
 #include "profilefs/model/job_members.h"
+#include "profilefs/model/rest.h"
 #include "profilefs/sources/run_memory.h"
 
 #define METERS_BYTES ((CONTAINER_SLOTS + 1) * sizeof(struct meter))
@@ -129,7 +130,8 @@ static void add_use(struct row_maker *maker, struct meter *meter, const struct c
     meter->row_ns = to_ns;
     meter->running = !container || container->running;
     struct use use;
-    meter_read(meter, maker->peaks, container, profile, now_ns, &use);
+    bool resting = container && container->running && rest_is_resting(maker->model, container);
+    meter_read(meter, maker->peaks, container, resting, profile, now_ns, &use);
 
     struct series_key key = series_key_of(SUBJECT_NODE, "", 0);
     if (container) {
@@ -185,6 +187,13 @@ void rows_run_ended(struct row_maker *maker, const struct container *container,
     add_use(maker, meter, container, last, boot_ns(), to_ns);
 }
 
+void rows_window_ending(struct row_maker *maker)
+{
+    LOCKED(&maker->mutex);
+    if (maker->peaks)
+        peaks_survey(maker->peaks, maker->window_ns);
+}
+
 void rows_sampled(struct row_maker *maker, const struct target *target,
                   const struct profile *sample)
 {
@@ -193,11 +202,8 @@ void rows_sampled(struct row_maker *maker, const struct target *target,
     uint64_t to_ns = window_start_ns(maker, target->batch_ns);
     if (meter && meter->row_ns < to_ns && meter->read_ns + SHORTEST_SPAN_NS <= target->now_ns)
         add_use(maker, meter, target->container, sample, target->now_ns, to_ns);
-    if (target->kind != SUBJECT_NODE) /* which comes last */
-        return;
-    close_rows_until(maker, maker->closed_ns = to_ns);
-    if (maker->peaks)
-        peaks_expire(maker->peaks, 3 * maker->window_ns / 2);
+    if (target->kind == SUBJECT_NODE) /* which comes last */
+        close_rows_until(maker, maker->closed_ns = to_ns);
 }
 
 void rows_reviewed(struct row_maker *maker, const struct container *container, uint64_t to_ns,

@@ -32,6 +32,7 @@ void rows_stop(struct row_maker *maker);
 void rows_run_started(struct row_maker *maker, const struct container *container);
 void rows_run_ended(struct row_maker *maker, const struct container *container,
                     const struct profile *last);
+void rows_window_ending(struct row_maker *maker);
 void rows_sampled(struct row_maker *maker, const struct target *target,
                   const struct profile *sample);
 

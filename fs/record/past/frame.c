@@ -27,7 +27,7 @@ static bool parse_entry(struct byte_reader *reader, const struct frame *base,
 {
     uint64_t head = 0;
     if (!leb128_next(reader, NUMBER_BITS, &head) || head / 2 > base->entries.count ||
-        !leb128_next(reader, 64, &entry->windows))
+        !leb128_next(reader, 64, &entry->windows) || !leb128_next(reader, 64, &entry->rested))
         return false;
     entry->apart = head % 2;
     entry->base = head / 2 ? &base->entries.items[head / 2 - 1] : NULL;
@@ -154,6 +154,8 @@ int frame_unpack(const struct frame *frame, const struct frame_entry *entry,
     profile_init(profile, bytes_left(entry->name) ? SUBJECT_CONTAINER : SUBJECT_NODE);
     if (!entry->base)
         return profile_unpack(frame->layout, entry->packed, NULL, profile);
+    if (!bytes_left(entry->packed))
+        return frame_unpack(frame, entry->base, profile);
     CLEANUP(profile_free) struct profile base;
     return frame_unpack(frame, entry->base, &base)
                ?: profile_unpack(frame->layout, entry->packed, &base, profile);
@@ -165,30 +167,57 @@ static int compare_to_name(const void *name, const void *entry)
                          ((const struct frame_entry *)entry)->name);
 }
 
-void frame_add(struct frame_writer *writer, struct byte_reader name, uint64_t windows, bool apart,
+static const struct frame_entry *find_base(const struct frame_writer *writer,
+                                           struct byte_reader name)
+{
+    const struct frame *base = &writer->base;
+    return base->entries.count ? bsearch(&name, base->entries.items, base->entries.count,
+                                         sizeof(*base->entries.items), compare_to_name)
+                               : NULL;
+}
+
+static void append_entry(struct frame_writer *writer, const struct frame_entry *entry)
+{
+    size_t length = bytes_left(entry->packed);
+    if (writer->bytes.length + length > FRAME_BYTES_MAX / 2)
+        return;
+    uint64_t place = entry->base ? (uint64_t)(entry->base - writer->base.entries.items) + 1 : 0;
+    leb128_append(&writer->bytes, 2 * place + entry->apart);
+    leb128_append(&writer->bytes, entry->windows);
+    leb128_append(&writer->bytes, entry->rested);
+    if (!entry->base)
+        counted_append(&writer->bytes, entry->name.next, bytes_left(entry->name));
+    counted_append(&writer->bytes, entry->packed.next, length);
+}
+
+void frame_add(struct frame_writer *writer, const struct frame_entry *entry,
                const struct profile *profile)
 {
-    const struct frame *frame = &writer->base;
-    const struct frame_entry *like =
-        frame->entries.count ? bsearch(&name, frame->entries.items, frame->entries.count,
-                                       sizeof(*like), compare_to_name)
-                             : NULL;
+    struct frame_entry added = *entry;
+    added.base = find_base(writer, entry->name);
     CLEANUP(buffer_free) struct buffer packed = {0};
-    if (like) {
+    if (added.base) {
         CLEANUP(profile_free) struct profile base;
-        packed.failed = frame_unpack(frame, like, &base) < 0;
+        packed.failed = frame_unpack(&writer->base, added.base, &base) < 0;
         profile_pack(profile, &base, &packed);
     } else {
         profile_pack(profile, NULL, &packed);
     }
-    if (packed.failed || writer->bytes.length + packed.length > FRAME_BYTES_MAX / 2)
-        return;
-    leb128_append(&writer->bytes,
-                  2 * (uint64_t)(like ? like - frame->entries.items + 1 : 0) + apart);
-    leb128_append(&writer->bytes, windows);
-    if (!like)
-        counted_append(&writer->bytes, name.next, bytes_left(name));
-    counted_append(&writer->bytes, packed.data, packed.length);
+    added.packed = byte_reader_of(packed.data, packed.length);
+    if (!packed.failed)
+        append_entry(writer, &added);
+}
+
+bool frame_repeat(struct frame_writer *writer, struct byte_reader name, uint64_t rested)
+{
+    const struct frame_entry *base = find_base(writer, name);
+    if (!base || base->apart)
+        return false;
+    append_entry(writer, &(struct frame_entry){.packed = byte_reader_of("", 0),
+                                               .windows = base->windows,
+                                               .rested = rested,
+                                               .base = base});
+    return true;
 }
 
 static int finish(struct frame_writer *writer, int64_t part, struct buffer *value)

@@ -12,6 +12,7 @@
 struct frame_entry {
     struct byte_reader name, packed;
     uint64_t windows; /* a bit for each window of the minute that it is of */
+    uint64_t rested;  /* and for each later one in which the subject was at rest, and as then */
     bool apart;       /* it overlaps the window before, so it is not to be merged */
     const struct frame_entry *base;
 };
@@ -48,8 +49,12 @@ struct frame_writer {
     struct buffer bytes;
 };
 
-void frame_add(struct frame_writer *writer, struct byte_reader name, uint64_t windows, bool apart,
+/* Of `entry`, the name, the windows and `apart` are used. */
+void frame_add(struct frame_writer *writer, const struct frame_entry *entry,
                const struct profile *profile);
+
+/* Lets the base's entry stand for these windows too. False if it has none that can. */
+bool frame_repeat(struct frame_writer *writer, struct byte_reader name, uint64_t rested);
 
 /* Stores the frame unless it is empty, and begins the next. */
 void frame_put(struct frame_writer *writer, struct store *store, const struct store_key *key);

@@ -98,16 +98,16 @@ static bool can_blend(const struct profile *a, const struct profile *b)
            strcmp(a->texts[TEXT_STATE] ?: "", b->texts[TEXT_STATE] ?: "") == 0;
 }
 
-static void add_blend(struct frame_writer *writer, struct byte_reader name, uint64_t *windows,
-                      struct blend *blend)
+/* `blended` has the name and the windows. */
+static void add_blend(struct frame_writer *writer, struct frame_entry *blended, struct blend *blend)
 {
-    if (!*windows)
+    if (!blended->windows)
         return;
     blend_finish(blend);
-    frame_add(writer, name, *windows, false, &blend->profile);
+    frame_add(writer, blended, &blend->profile);
     blend_free(blend);
     blend_init(blend, SUBJECT_CONTAINER);
-    *windows = 0;
+    blended->windows = blended->rested = 0;
 }
 
 static int merge_name(struct windows *windows, struct byte_reader name, bool keep,
@@ -115,28 +115,34 @@ static int merge_name(struct windows *windows, struct byte_reader name, bool kee
 {
     CLEANUP(blend_free) struct blend blend;
     blend_init(&blend, SUBJECT_CONTAINER);
-    uint64_t blended = 0;
+    struct frame_entry blended = {.name = name};
     int result = 0;
     for (size_t i = 0; i < windows->minute->count; i++) {
         for (const struct frame_entry *entry;
              (entry = peek(windows, i)) && compare_names(entry->name, name) == 0;
              windows->next[i]++) {
+            if (entry->rested && entry->windows & blended.windows) {
+                blended.rested |= entry->rested;
+                continue;
+            }
             CLEANUP(profile_free) struct profile profile;
             int unpacked = frame_unpack(&windows->frames[i], entry, &profile);
             const struct window_span *span = &windows->minute->windows[i];
             if (unpacked < 0) {
                 result = unpacked == -ENOMEM ? unpacked : result;
             } else if (keep || entry->apart) {
-                frame_add(writer, name, UINT64_C(1) << i, entry->apart, &profile);
+                frame_add(writer, entry, &profile);
             } else {
-                if (!can_blend(&blend.profile, &profile))
-                    add_blend(writer, name, &blended, &blend);
+                /* Or its sums would leave out the windows in between. */
+                if (blended.rested || !can_blend(&blend.profile, &profile))
+                    add_blend(writer, &blended, &blend);
                 result = result ?: blend_add(&blend, &profile, (double)(span->to - span->from));
-                blended |= UINT64_C(1) << i;
+                blended.windows |= entry->windows;
+                blended.rested |= entry->rested;
             }
         }
     }
-    add_blend(writer, name, &blended, &blend);
+    add_blend(writer, &blended, &blend);
     return result;
 }
 

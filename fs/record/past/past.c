@@ -1,6 +1,7 @@
 /* The module that keeps each review, and gives the subjects of at/. */
 #include "profilefs/record/past.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "fs/record/past/merger.h"
@@ -20,7 +21,12 @@ struct past {
     /* Only for the thread that reviews. */
     struct recorder recorder;
     struct merger merger;
-    bool recording, merge_due;
+    bool merge_due;
+    bool has_resting; /* the minute's first window had a container at rest */
+
+    /* That thread writes these, and any reads them. */
+    _Atomic int64_t minute_end_ms;
+    _Atomic uint64_t standing[CONTAINER_SLOTS]; /* see standing_mark */
 };
 extern const struct module past_module;
 
@@ -42,29 +48,63 @@ static struct clocks read_clocks(struct model *model)
     return clocks;
 }
 
+bool past_begin_review(struct model *model, const struct review *review)
+{
+    struct past *past = past_of(model);
+    if (!past)
+        return false;
+    struct clocks clocks = read_clocks(model);
+    if (recorder_begin(&past->recorder, &clocks,
+                       (struct window_span){ms_of(review->from_ns), ms_of(review->to_ns)})) {
+        past->merge_due = true;
+        past->has_resting = false;
+        past->minute_end_ms = recorder_minute_end_ms(&past->recorder);
+    }
+    return past->has_resting;
+}
+
+/* Of a container that has been at rest, and well, ever since this minute's first window. */
+static uint64_t standing_mark(const struct past *past, const struct container *container)
+{
+    const uint64_t parts[] = {container->serial, container->started_ns, hash_text(container->name),
+                              (uint64_t)past->minute_end_ms};
+    return hash_bytes(parts, sizeof(parts));
+}
+
+bool past_may_repeat(struct model *model, const struct container *container, uint64_t to_ns)
+{
+    const struct past *past = past_of(model);
+    return past && ms_of(to_ns) <= past->minute_end_ms &&
+           past->standing[container->slot] == standing_mark(past, container);
+}
+
+bool past_repeat(struct model *model, const struct container *container,
+                 const struct review *review)
+{
+    return past_may_repeat(model, container, review->to_ns) &&
+           recorder_repeat(&past_of(model)->recorder, container_payer(container), container->name);
+}
+
 static void on_reviewed(struct model *model, const struct change *change)
 {
     struct past *past = past_of(model);
-    const struct review *review = change->review;
-    if (!past->recording) {
-        struct clocks clocks = read_clocks(model);
-        past->merge_due |=
-            recorder_begin(&past->recorder, &clocks,
-                           (struct window_span){ms_of(review->from_ns), ms_of(review->to_ns)});
-    }
-    past->recording = true;
     const struct container *container = change->target->container;
+    const struct profile *profile = change->profile;
+    bool apart = change->review->cut_short || profile->kind == SUBJECT_EXITED;
     recorder_add(&past->recorder, container ? container_payer(container) : 0,
-                 container ? container->name : NODE_ENTRY,
-                 review->cut_short || change->profile->kind == SUBJECT_EXITED, change->profile);
+                 container ? container->name : NODE_ENTRY, apart, profile);
+    if (!container || profile->kind == SUBJECT_EXITED)
+        return;
+    bool stands = change->resting && past->recorder.minute.count == 1 &&
+                  profile->measured[TABLE_FINDINGS] && !profile->findings.count;
+    past->standing[container->slot] = stands ? standing_mark(past, container) : 0;
+    past->has_resting |= stands;
 }
 
 static void on_review_ended(struct model *model, const struct change *change)
 {
     struct past *past = past_of(model);
-    if (past->recording)
-        recorder_end(&past->recorder);
-    past->recording = false;
+    recorder_end(&past->recorder);
     scenes_drop(&past->scenes, boot_ns() - SCENE_LIFE_NS);
     if (past->merge_due && !change->review->cut_short) {
         struct clocks clocks = read_clocks(model);

@@ -70,13 +70,21 @@ static bool is_in_trouble(struct recorder *recorder, const char *name,
     return troubled;
 }
 
+static uint64_t window_bit(const struct recorder *recorder)
+{
+    return UINT64_C(1) << (recorder->minute.count - 1);
+}
+
 void recorder_add(struct recorder *recorder, uid_t payer, const char *name, bool apart,
                   const struct profile *profile)
 {
     struct frame_writer *writer = frame_writer_of(&recorder->writers, payer);
     if (writer)
-        frame_add(writer, byte_reader_of(name, strlen(name)),
-                  UINT64_C(1) << (recorder->minute.count - 1), apart, profile);
+        frame_add(writer,
+                  &(struct frame_entry){.name = byte_reader_of(name, strlen(name)),
+                                        .windows = window_bit(recorder),
+                                        .apart = apart},
+                  profile);
     if (!is_in_trouble(recorder, name, profile))
         return;
 
@@ -90,6 +98,19 @@ void recorder_add(struct recorder *recorder, uid_t payer, const char *name, bool
         profile->disk_neighbors.count ? profile->disk_neighbors.items[0].name : NULL};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         mark(recorder, payer, names[i]);
+}
+
+bool recorder_repeat(struct recorder *recorder, uid_t payer, const char *name)
+{
+    struct frame_writer *writer = frame_writer_of(&recorder->writers, payer);
+    return writer && frame_repeat(writer, byte_reader_of(name, strlen(name)), window_bit(recorder));
+}
+
+int64_t recorder_minute_end_ms(const struct recorder *recorder)
+{
+    const struct minute_index *minute = &recorder->minute;
+    return (wall_minute_of(minute->windows[0].to, minute->wall_offset_ms) + 1) * MINUTE_MS -
+           minute->wall_offset_ms;
 }
 
 void recorder_end(struct recorder *recorder)

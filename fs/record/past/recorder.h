@@ -27,5 +27,12 @@ bool recorder_begin(struct recorder *recorder, const struct clocks *clocks,
 /* `name` is NODE_ENTRY for the node. The profile's findings are those of every audience. */
 void recorder_add(struct recorder *recorder, uid_t payer, const char *name, bool apart,
                   const struct profile *profile);
+
+/* In place of that: its record of the minute's first window answers. False if it has none. */
+bool recorder_repeat(struct recorder *recorder, uid_t payer, const char *name);
+
+/* On the boot clock. A window that ends later begins a new minute. */
+int64_t recorder_minute_end_ms(const struct recorder *recorder);
+
 void recorder_end(struct recorder *recorder);
 void recorder_free(struct recorder *recorder);

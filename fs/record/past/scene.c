@@ -37,7 +37,7 @@ static int add_payer(struct store *store, struct scene *scene, size_t index, boo
         *merged = keys[i].collection == COLLECTION_MINUTES;
     }
     LIST_EACH(entry, &frame->entries) {
-        if (entry->windows >> scene->window & 1)
+        if ((entry->windows | entry->rested) >> scene->window & 1)
             result = result ?: LIST_APPEND(&scene->items, (struct scene_item){frame, entry});
     }
     return result == -ENOENT || result == -ENODATA ? 0 : result;

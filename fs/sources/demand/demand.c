@@ -12,6 +12,8 @@
 #define SERVER_STEPS_LEAST 256
 #define ALL_STEPS_MAX 262144
 
+#define RESTING_WINDOWS 3 /* whose few steps are taken together */
+
 #define QUICK 0.05 /* the quantile */
 
 /* Steps that hold less of its CPU time than this have lost some. */
@@ -51,6 +53,7 @@ struct demand {
 struct demands {
     pthread_mutex_t lock;
     bool ready;
+    unsigned windows;
     size_t servers, last_servers; /* that keep steps, in this window and the last */
     struct demand *of[CONTAINER_SLOTS];
 };
@@ -150,11 +153,11 @@ static struct figures read_processor(const struct target *target)
 
 /* Takes in what it has done since the last call, from a profile with `blocked`. With the lock. */
 static void catch_up(const struct target *target, const struct profile *profile,
-                     struct demand *demand)
+                     struct demand *demand, bool with_steps)
 {
     CLEANUP(list_free) demand_steps steps = {0};
     if (target->now_ns < demand->read_ns ||
-        scheduling_take_demand(target->model, target->container, &steps) < 0)
+        (with_steps && scheduling_take_demand(target->model, target->container, &steps) < 0))
         return;
     double span_ms = (double)(target->now_ns - demand->read_ns) / NS_PER_MS;
     if (isnan(demand->totals.running_ms)) /* it was running before this worker */
@@ -250,14 +253,16 @@ static void keep_recent(const struct target *target, const struct profile *profi
         recent_clear(recent);
 }
 
-static void end_window(const struct target *target, const struct profile *profile)
+static void end_window(const struct target *target, const struct profile *profile, bool resting)
 {
     struct demands *demands = demands_of(target->model);
     LOCKED(&demands->lock);
     struct demand *demand = demand_of(demands, target->container);
     if (!demand || target->now_ns <= demand->window_ns)
         return;
-    catch_up(target, profile, demand);
+    bool later = resting && !demand->recent.windows.count &&
+                 (demands->windows + target->container->slot) % RESTING_WINDOWS;
+    catch_up(target, profile, demand, !later);
     double span_ms = (double)(target->now_ns - demand->window_ns) / NS_PER_MS;
     count_needs(demand, span_ms);
     demand->needs.traced &= !isnan(profile->blocked.total_ms[STATE_RUNNING]);
@@ -273,13 +278,14 @@ static void end_window(const struct target *target, const struct profile *profil
 static void on_sampled(struct model *model, const struct change *change)
 {
     if (change->target->container) {
-        end_window(change->target, change->profile);
+        end_window(change->target, change->profile, change->resting);
         return;
     }
     struct demands *demands = demands_of(model);
     LOCKED(&demands->lock);
     demands->last_servers = demands->servers;
     demands->servers = 0;
+    demands->windows++;
 }
 
 static void on_ending(struct model *model, const struct change *change)
@@ -287,7 +293,7 @@ static void on_ending(struct model *model, const struct change *change)
     CLEANUP(profile_free) struct profile profile;
     struct target target = {model, SUBJECT_CONTAINER, change->container, .reader = TENANT_ROOT};
     measure_fill(&target, SOURCES(SOURCE_BLOCKED, SOURCE_CPU), &profile);
-    end_window(&target, &profile);
+    end_window(&target, &profile, false);
 }
 
 void demand_take_needs(struct model *model, const struct container *container,
@@ -363,7 +369,7 @@ static void fill(const struct target *target, source_set sources, struct profile
         if (!demand)
             return;
         if (target->container->running)
-            catch_up(target, profile, demand);
+            catch_up(target, profile, demand, true);
         if (!as_it_is || !*as_it_is->of)
             result =
                 run_replay_predict(&demand->run, as_it_is ? as_it_is->predicted_ms : UNMEASURED,

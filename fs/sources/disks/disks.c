@@ -9,6 +9,7 @@
 #include "profilefs/base/random.h"
 #include "profilefs/base/status.h"
 #include "profilefs/base/waker.h"
+#include "profilefs/model/rest.h"
 
 #define FRESH_NS (20 * NS_PER_MS)
 #define KEPT_NS (30 * NS_PER_SECOND) /* a tally with nothing recent in it, */
@@ -104,6 +105,9 @@ static void end_window(struct model *model, const struct change *change)
     LIST_EACH(tally, &state->recent.tallies) {
         if (tally->changed_ns + kept_ns < state->recent.older_ns)
             queue_tracer_forget(state->tracer, tally->kind, tally->key);
+        bool has_moved = tally->changed_ns > state->recent.older_ns; /* as by writeback */
+        for (unsigned i = 0; has_moved && i < tally->holders.count; i++)
+            rest_stir(model, tally->holders.slots[i]);
     }
 }
 

@@ -10,7 +10,7 @@
 #include "profilefs/base/random.h"
 #include "profilefs/base/status.h"
 #include "profilefs/base/waker.h"
-#include "profilefs/model/module.h"
+#include "profilefs/model/rest.h"
 #include "profilefs/probes/guard.h"
 
 #define TICKS_PER_WINDOW_MIN 4
@@ -22,6 +22,7 @@
 #define SURVEYS_PER_TICK 2
 #define SURVEYS_PER_WINDOW 4
 #define LOOKS_PER_WINDOW 8
+#define RESTING_LAPS 8  /* a container at rest has its turn in one of so many */
 #define ROOMY_WINDOWS 6 /* between surveys of the node, while nothing is known to be tight */
 
 /* To listen costs every system call, so no tenant may keep it up for long. */
@@ -65,7 +66,7 @@ struct space {
     struct pace listening;
     uint64_t listening_ns; /* since when, or 0 */
     uint64_t round_ns;
-    uint32_t rounds, next_slot;
+    uint32_t rounds, laps, next_slot;
 };
 extern const struct module space_module;
 
@@ -307,17 +308,22 @@ static void survey_in_turn(struct space *space)
     if (writer)
         survey_writer(space, writer);
     uint64_t hosts = 0, own;
-    process_namespace(process_on_host(), "mnt", &hosts);
     struct container container;
     for (int looks = 0, surveys = 0; looks < LOOKS_PER_WINDOW && surveys < SURVEYS_PER_WINDOW &&
                                      !waker_is_stopped(&space->waker);
          looks++) {
         if (container_next(space->model, space->next_slot, &container) < 0) {
             space->next_slot = 0;
+            space->laps++;
             return;
         }
         space->next_slot = container.slot + 1;
+        if (rest_is_resting(space->model, &container) &&
+            (space->laps + container.slot) % RESTING_LAPS)
+            continue;
         pid_t pid = container.running ? cgroup_any_process(&container.cgroup) : 0;
+        if (pid && !hosts)
+            process_namespace(process_on_host(), "mnt", &hosts);
         if (!pid || process_namespace(pid, "mnt", &own) < 0 || own == hosts)
             continue;
         surveys++;

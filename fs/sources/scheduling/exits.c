@@ -83,10 +83,10 @@ static int do_upkeep(struct traced *traced, uint64_t now_ns, pid_list *emptied, 
     traced_count_shares(traced);
 
     /* Blame names cgroup sets by slot, so it is collected before any that it names can be freed. */
-    if (now_ns >= traced->collect_due_ns ||
-        (traced->csets.pending.count &&
-         now_ns > traced->collected_ns + PENDING_INTERVAL_MS * NS_PER_MS))
+    if (traced->csets.pending.count && now_ns > traced->blamed_ns + PENDING_INTERVAL_MS * NS_PER_MS)
         traced_collect(traced);
+    else if (now_ns >= traced->collect_due_ns)
+        traced_make_room(traced);
     *pending = csets_advance(&traced->csets, now_ns, emptied);
     return (int)((traced->collect_due_ns - now_ns) / NS_PER_MS) + 1;
 }

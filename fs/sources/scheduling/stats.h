@@ -68,6 +68,7 @@ struct stats {
     struct totals *totals;          /* NULL for a traced process, */
     uint64_t shown_ns[STATE_COUNT]; /* which has this of its own */
     struct window window;
+    bool plain; /* when that began, nothing was queued, and its totals had never lacked a thread */
     neighbor_delays neighbors;
     struct demand_log demand;
     struct readings *readings; /* without the tracer */

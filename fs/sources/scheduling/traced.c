@@ -10,9 +10,11 @@
 /* A full map drops new blame, so it is emptied when, at its latest pace, it is this full. */
 #define BLAME_FULLNESS 0.25
 #define BLAME_LONGEST_NS NS_PER_SECOND
+#define BLAME_TRICKLE (1.0 / 16) /* less is left until somebody needs it */
 
 /* A wait is logged when it ends, and a new cgroup set's uses once its containers are known. */
 #define USE_LAG_NS (300 * NS_PER_MS)
+#define HELD_USES 8192
 
 /* The subjects that are rolled in one hold of the lock. */
 #define ROLL_BATCH 32
@@ -120,6 +122,19 @@ static void take_blame(const struct blame_key *key, uint64_t ns, void *context)
         neighbors_add(&process->neighbors, culprit, ns);
 }
 
+/* Many at a time cost less, as each container's log is then fetched from memory once. */
+static void deal_uses(struct traced *traced)
+{
+    uint64_t settled_ns = traced->dealt_ns - MIN(traced->dealt_ns, USE_LAG_NS);
+    LIST_EACH(held, &traced->uses) {
+        struct stats *stats = stats_at(traced->table, held->slot, held->serial);
+        if (stats)
+            demand_log_add(&stats->demand, &held->use, settled_ns);
+    }
+    traced->uses.count = 0;
+    traced->dealt_ns = traced->collected_ns;
+}
+
 static bool take_use(uint32_t cset, const struct cpu_use *use, void *context)
 {
     struct traced *traced = context;
@@ -127,27 +142,45 @@ static bool take_use(uint32_t cset, const struct cpu_use *use, void *context)
     if (holders && !holders->count && cset_is_new(&traced->csets, cset, boot_ns()))
         return false;
     for (unsigned i = 0; holders && i < holders->count; i++) {
-        struct stats *stats = stats_at(traced->table, holders->slots[i], holders->serials[i]);
-        if (stats)
-            demand_log_add(&stats->demand, use, traced->collected_ns - USE_LAG_NS);
+        if (traced->uses.count == HELD_USES)
+            deal_uses(traced);
+        LIST_APPEND(&traced->uses, (struct held_use){*use, holders->serials[i], holders->slots[i]});
     }
     return true;
 }
 
-void traced_collect(struct traced *traced)
+/* How long something that has got this full since then may now be left. */
+static double pause_ns_at(double fullness, uint64_t since_ns)
+{
+    return fullness > 0 ? (double)(boot_ns() - since_ns) * BLAME_FULLNESS / fullness : INFINITY;
+}
+
+static void collect(struct traced *traced, bool with_blame)
 {
     csets_refresh(&traced->csets, false);
-    double fullness = fmax(tracer_take_blame(traced->tracer, take_blame, traced),
-                           tracer_take_uses(traced->tracer, take_use, traced));
+    double blame = with_blame ? tracer_take_blame(traced->tracer, take_blame, traced)
+                              : tracer_blame_fullness(traced->tracer);
+    double uses = tracer_take_uses(traced->tracer, take_use, traced);
     tracer_take_polls(traced->tracer, take_poll, traced);
 
-    uint64_t now_ns = boot_ns();
-    double pause_ns = (double)BLAME_LONGEST_NS;
-    if (fullness > 0)
-        pause_ns =
-            fmin(pause_ns, (double)(now_ns - traced->collected_ns) * BLAME_FULLNESS / fullness);
-    traced->collected_ns = now_ns;
-    traced->collect_due_ns = now_ns + BLAME_INTERVAL_NS + (uint64_t)pause_ns;
+    double pause_ns =
+        fmin(pause_ns_at(blame, traced->blamed_ns), pause_ns_at(uses, traced->collected_ns));
+    traced->collected_ns = boot_ns();
+    if (with_blame)
+        traced->blamed_ns = traced->collected_ns;
+    traced->collect_due_ns =
+        traced->collected_ns + BLAME_INTERVAL_NS + (uint64_t)fmin(pause_ns, BLAME_LONGEST_NS);
+}
+
+void traced_collect(struct traced *traced)
+{
+    collect(traced, true);
+}
+
+void traced_make_room(struct traced *traced)
+{
+    double fullness = tracer_blame_fullness(traced->tracer);
+    collect(traced, fullness == 0 || fullness >= BLAME_TRICKLE);
 }
 
 int traced_take_demand(struct traced *traced, const struct container *container,
@@ -156,11 +189,13 @@ int traced_take_demand(struct traced *traced, const struct container *container,
     struct stats *stats = stats_of(traced->table, container);
     if (!stats)
         return -ENOENT;
+    if (!container->running)
+        traced_collect(traced);
+    deal_uses(traced);
     if (container->running)
         return demand_log_take(&stats->demand, traced->collected_ns - USE_LAG_NS, steps);
 
     /* Its last uses may not be ready, and are no part of its next run. */
-    traced_collect(traced);
     int result = demand_log_take(&stats->demand, traced->collected_ns, steps);
     stats->demand.done_ns = traced->collected_ns;
     return result;
@@ -223,6 +258,13 @@ static void fill_waits(struct traced *traced, const struct stats *stats, bool wi
         window_drop_total_waits(profile);
 }
 
+static void hide_unseen(const struct traced *traced, struct profile *profile)
+{
+    if (!traced->sees_memory)
+        profile->blocked.recent_ms[STATE_MEMORY] = profile->blocked.total_ms[STATE_MEMORY] =
+            UNMEASURED;
+}
+
 static void fill_times(struct traced *traced, struct stats *stats, source_set sources, bool cpu,
                        struct whole whole, struct profile *profile)
 {
@@ -239,9 +281,7 @@ static void fill_times(struct traced *traced, struct stats *stats, source_set so
             *total_ms -= (double)fresh->state_ns[state] / NS_PER_MS;
     }
 
-    if (!traced->sees_memory)
-        profile->blocked.recent_ms[STATE_MEMORY] = profile->blocked.total_ms[STATE_MEMORY] =
-            UNMEASURED;
+    hide_unseen(traced, profile);
 
     double *figures = profile->figures.of;
     if (cpu) {
@@ -259,6 +299,20 @@ static void fill_times(struct traced *traced, struct stats *stats, source_set so
         window_recent_times(&stats->window, &times, recent_ns);
         neighbors_show(traced->table, &stats->neighbors, recent_ns, profile);
     }
+}
+
+/* From what the end of the window has read already, which spares visiting each thread again. */
+static bool fill_resting(struct traced *traced, const struct stats *stats, struct profile *profile)
+{
+    struct times times;
+    if (!stats || !stats->plain || !window_recall(&stats->window, &times, &profile->total_waits))
+        return false;
+    if (window_show_waits(&stats->window, times.now_ns, "bpf", profile) == 0)
+        profile->figures.of[FIGURE_LATENCY] = 0;
+    profile->figures.of[FIGURE_QUEUE_SIZE] = 0;
+    window_show_times(&stats->window, &times, profile);
+    hide_unseen(traced, profile);
+    return true;
 }
 
 static struct stats *target_stats(struct traced *traced, const struct target *target)
@@ -284,7 +338,7 @@ static void update_blame(struct traced *traced, struct stats *stats)
     if (queue.size)
         read_times(traced, stats);
     uint64_t now_ns = boot_ns();
-    if (now_ns > traced->collected_ns + BLAME_INTERVAL_NS ||
+    if (now_ns > traced->blamed_ns + BLAME_INTERVAL_NS ||
         (queue.size && now_ns > queue.oldest_ns + BLAME_INTERVAL_NS))
         traced_collect(traced);
 }
@@ -299,6 +353,9 @@ bool traced_fill(struct traced *traced, const struct target *target, source_set 
 
     LOCKED(&traced->table->lock);
     struct stats *stats = target_stats(traced, target);
+    if (target->resting && !cpu && !WANTS(sources, SOURCE_NEIGHBORS) &&
+        fill_resting(traced, stats, profile))
+        return true;
     if (stats && WANTS(sources, SOURCE_NEIGHBORS) && target->kind != SUBJECT_NODE) {
         update_blame(traced, stats);
         stats = target_stats(traced, target); /* collecting can free a process's */
@@ -381,8 +438,7 @@ void traced_fill_rows(struct traced *traced, const struct target *target, struct
 static void start_afresh(struct traced *traced, const struct stats *stats,
                          const struct times *times, const struct histogram *waits)
 {
-    if (whole_of(traced, stats).totals ||
-        csets_losses(&traced->csets, stats).at_ns[LOSS_THREADS] > times->now_ns)
+    if (csets_losses(&traced->csets, stats).at_ns[LOSS_THREADS] > times->now_ns)
         return;
     if (stats->kind == SUBJECT_CONTAINER && (stats->run_began_ns > times->window_start_ns ||
                                              !csets_hold_threads(&traced->csets, stats)))
@@ -400,8 +456,10 @@ static void roll_stats(struct traced *traced, struct stats *stats, bool resuming
     struct histogram waits = {0};
     struct times times = read_times(traced, stats);
     read_waits(traced, stats, &waits);
-    if (stats->totals && !resuming)
+    bool whole = stats->totals && whole_of(traced, stats).totals;
+    if (stats->totals && !whole && !resuming)
         start_afresh(traced, stats, &times, &waits);
+    stats->plain = whole && !fresh_start_of(stats) && !times.queued;
     (resuming ? window_resume : window_roll)(&stats->window, &times, &waits);
     neighbors_roll(&stats->neighbors);
 }
@@ -469,6 +527,7 @@ void traced_stop(struct traced *traced)
 {
     for (uint32_t slot = 0; slot < PROCESS_SLOTS; slot++)
         stats_free(&traced->processes[slot]);
+    LIST_FREE(&traced->uses);
     csets_stop(&traced->csets);
     tracer_close(traced->tracer);
     traced->tracer = NULL;

@@ -12,6 +12,13 @@ struct thread_window {
     } older, newer;
 };
 
+/* A use of a CPU, on its way to a container's log. */
+struct held_use {
+    struct cpu_use use;
+    uint64_t serial;
+    uint32_t slot;
+};
+
 struct traced {
     struct tracer *tracer;
     struct stats_table *table;
@@ -19,6 +26,9 @@ struct traced {
     struct stats *processes[PROCESS_SLOTS];
     struct thread_window threads[THREAD_SLOTS];
     uint64_t collected_ns, collect_due_ns;
+    uint64_t blamed_ns; /* the last collection that took blame too */
+    LIST_OF(struct held_use) uses;
+    uint64_t dealt_ns; /* the logs have all that was collected until then */
     struct pace counting;
     bool sees_memory;
 };
@@ -33,8 +43,11 @@ void traced_fill_rows(struct traced *traced, const struct target *target, struct
 /* Ends a window; with `resuming`, it begins a new worker's first one instead. */
 void traced_roll(struct traced *traced, bool resuming);
 
-/* These four need the lock. Adds the tracer's blame and ended polls to their subjects' stats. */
+/* These five need the lock. Adds the tracer's blame and ended polls to their subjects' stats. */
 void traced_collect(struct traced *traced);
+
+/* As much of that as keeps the tracer's logs from filling, when `collect_due_ns` has come. */
+void traced_make_room(struct traced *traced);
 
 /* Appends a container's demand since the last call: all of it if its run has ended. */
 int traced_take_demand(struct traced *traced, const struct container *container,

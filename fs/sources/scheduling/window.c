@@ -70,6 +70,20 @@ void window_free(struct window *window)
     window->older = window->newer = NULL;
 }
 
+bool window_recall(const struct window *window, struct times *times, struct histogram *waits)
+{
+    const struct baseline *older = window->older, *newer = window->newer;
+    if (!older || !newer)
+        return false;
+    *times = window_times(window, newer->at_ns);
+    memcpy(times->state_ns, newer->state_ns, sizeof(times->state_ns));
+    times->polled_earlier_ns = older->state_ns[STATE_POLLING];
+    for (size_t i = 0; i < newer->count; i++)
+        waits->counts[newer->buckets[i].bucket] = newer->buckets[i].waits;
+    waits->sum_ns = newer->waited_ns;
+    return true;
+}
+
 uint64_t window_start_ns(const struct window *window)
 {
     return window->older ? window->older->at_ns : window->since_ns;

@@ -18,6 +18,9 @@ void window_roll(struct window *window, const struct times *times, const struct 
 void window_resume(struct window *window, const struct times *times, const struct histogram *waits);
 void window_free(struct window *window);
 
+/* The totals with which the latest window began, if one has ended. `waits` must be empty. */
+bool window_recall(const struct window *window, struct times *times, struct histogram *waits);
+
 /* Where the recent figures begin, and where the latest window does. */
 uint64_t window_start_ns(const struct window *window);
 uint64_t window_latest_ns(const struct window *window);

@@ -21,6 +21,7 @@ struct target {
     uint64_t batch_ns;
     tenant_id reader; /* who pays for what a module keeps for later reads */
     source_set known; /* what the profile had before this call */
+    bool resting;     /* it was, so figures as of the end of the latest window will do */
 };
 
 /* One read, of one subject or of many in a row. */
@@ -106,6 +107,8 @@ enum change_kind {
      * finished profile.
      */
     CHANGE_REVIEWED,
+    CHANGE_RESTED, /* instead, with no `profile`: it is at rest, and had no finding when last judged
+                    */
     CHANGE_REVIEW_ENDED,
 
     /* No more windows end, but containers are still followed. It comes after a failed start too. */
@@ -129,6 +132,8 @@ struct change {
     const struct holders *holders;
     const struct process_record *process;
     const struct review *review;
+    bool
+        resting; /* if sampled or reviewed: it is one of many containers, and next to nothing ran */
 };
 
 /* A stretch in which a container held no thread, on the boot clock. */

@@ -33,5 +33,11 @@ struct memory_peak {
 struct memory_peak peaks_look(const struct peaks *peaks, uint64_t key, struct memory_level then,
                               struct memory_level now);
 
-/* Forgets what nobody takes at least so often: the peaks of cgroups that are gone or not listed. */
-void peaks_expire(struct peaks *peaks, uint64_t age_ns);
+/*
+ * Once a window, before the peaks are taken. It forgets those that nobody takes: of cgroups that
+ * are gone or not listed. These two need the caller's lock.
+ */
+void peaks_survey(struct peaks *peaks, uint64_t window_ns);
+
+/* Whether that found nothing for peaks_take to take, which saves its system call. */
+bool peaks_was_untouched(const struct peaks *peaks, uint64_t key);

@@ -75,6 +75,7 @@ struct times {
     uint64_t busiest_ns;        /* for a process: the most that one of its threads has run */
     uint64_t requeued_ns;       /* the queue_other that followed on from being throttled */
     uint64_t awake_ns;          /* and when its last thread went to sleep, or now */
+    unsigned queued;            /* threads that wait for a CPU */
 };
 void tracer_node_times(struct tracer *tracer, struct times *times);
 void tracer_process_times(struct tracer *tracer, uint32_t slot, struct times *times);
@@ -140,6 +141,7 @@ int tracer_exited_times(struct tracer *tracer, pid_t thread, uint64_t state_ns[S
 /* Empties the map of who has waited behind whom, and gives how full it was, from 0 to 1. */
 typedef void blame_visitor(const struct blame_key *key, uint64_t ns, void *context);
 double tracer_take_blame(struct tracer *tracer, blame_visitor *visit, void *context);
+double tracer_blame_fullness(const struct tracer *tracer);
 
 typedef void poll_visitor(const struct poll_event *event, void *context);
 void tracer_take_polls(struct tracer *tracer, poll_visitor *visit, void *context);
