@@ -84,6 +84,11 @@ uint64_t container_freezer_changes(struct model *model, const struct container *
     return MAX(own->freezer_changed, tree->tenancies.host.freezer_changed);
 }
 
+uint64_t containers_freezer_changes(struct model *model)
+{
+    return model->discovery.tree.freezer_changes;
+}
+
 void container_recheck(struct model *model, uint32_t slot)
 {
     watcher_recheck(&model->watcher, slot);

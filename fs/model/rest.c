@@ -22,7 +22,7 @@ struct rest {
     double effort_ms, read_effort_ms; /* at the last sample, and when its CPU time was last read */
     double waits_ms;
     unsigned glance_due;
-    atomic_bool settled;
+    atomic_bool settled, stirred;
     double figures[CARRIED_MAX];
 };
 
@@ -145,27 +145,31 @@ bool rest_measure(struct target *target, source_set sources, struct profile *pro
     rests->running++;
     bool its_turn = rests->period <= 1 ||
                     (rests->window + container->slot) % (GLANCES_A_READING * rests->period) == 0;
-    if (!its_turn && rest->settled && is_of_run(rest, container) &&
+    bool stirred = rest->stirred && atomic_exchange(&rest->stirred, false);
+    if (!its_turn && !stirred && rest->settled && is_of_run(rest, container) &&
         carry(rests, rest, target, sources, profile)) {
         rests->resting++;
         return true;
     }
     measure_fill(target, sources, profile);
     note_reading(rests, rest, target, profile);
+    if (stirred)
+        rest->settled = false;
     return rest_is_resting(target->model, container);
 }
 
 bool rest_is_resting(struct model *model, const struct container *container)
 {
     const struct rests *rests = model_state(model, &rest_module);
-    return rests && rests->period > 1 && rests->of[container->slot].settled;
+    return rests && rests->period > 1 && rests->of[container->slot].settled &&
+           !rests->of[container->slot].stirred;
 }
 
 void rest_stir(struct model *model, uint32_t slot)
 {
     struct rests *rests = model_state(model, &rest_module);
     if (rests)
-        rests->of[slot].settled = false;
+        rests->of[slot].stirred = true;
 }
 
 static void on_stirred(struct model *model, const struct change *change)

@@ -60,6 +60,7 @@ struct reviewer {
 
     /* Only for that thread, until it has ended. */
     uint64_t ready_ns;
+    uint64_t freezer_changes;
     size_t listed; /* containers, in the last review */
     struct turns busy, quiet;
     uint64_t troubled[CONTAINER_SLOTS]; /* the serial of each that had a finding */
@@ -77,6 +78,7 @@ struct pass {
     uint64_t records_due_ns;
     bool unwatched; /* it is of the time between two workers */
     bool repeats;   /* see past_repeat */
+    bool freezing;  /* some freezer has changed since the last review */
 };
 
 static struct reviewer *reviewer_of(struct model *model)
@@ -141,18 +143,31 @@ static enum activity activity_of(const struct pass *pass, const struct container
     return container->ended_ns >= pass->review.from_ns ? ACTIVITY_BUSY : ACTIVITY_QUIET;
 }
 
+/* The tracer cannot tell a frozen sleeper from another. */
+static bool is_frozen(struct target *target)
+{
+    CLEANUP(profile_free) struct profile profile;
+    measure_fill(target, SOURCES(SOURCE_STATE), &profile);
+    return profile_in_state(&profile, "frozen");
+}
+
+static bool repeat(struct pass *pass, struct target *target)
+{
+    if (!pass->repeats || (pass->freezing && is_frozen(target)) ||
+        !past_repeat(pass->model, target->container, &pass->review))
+        return false;
+    model_announce(pass->model,
+                   &(struct change){CHANGE_RESTED, .target = target, .review = &pass->review});
+    return true;
+}
+
 static void review_listed(struct pass *pass, const struct container *container)
 {
     struct reviewer *reviewer = pass->reviewer;
     enum activity activity = activity_of(pass, container);
     struct target target = target_of(pass, container);
-    if (activity == ACTIVITY_AS_IT_WAS && pass->repeats &&
-        past_repeat(pass->model, container, &pass->review)) {
-        model_announce(
-            pass->model,
-            &(struct change){.kind = CHANGE_RESTED, .target = &target, .review = &pass->review});
+    if (activity == ACTIVITY_AS_IT_WAS && repeat(pass, &target))
         return;
-    }
     bool busy = activity == ACTIVITY_BUSY;
     struct turns *turns = busy ? &reviewer->busy : &reviewer->quiet;
     CLEANUP(profile_free) struct profile profile;
@@ -271,6 +286,9 @@ static void review(struct model *model, uint64_t to_ns, bool cut_short)
         .unwatched = unwatched};
     uint64_t budget_ns = MAX(window_ns, USUAL_WINDOW_NS), quiet_ns = budget_ns / QUIET_DIVISOR;
     begin_turns(&reviewer->busy, cut_short ? STOPPING_NS : budget_ns / BUSY_DIVISOR);
+    uint64_t freezer_changes = containers_freezer_changes(model);
+    pass.freezing = freezer_changes != reviewer->freezer_changes;
+    reviewer->freezer_changes = freezer_changes;
     pass.repeats = past_begin_review(model, &pass.review);
     if (pass.repeats) /* most of those whose turn it would be are left out */
         reviewer->quiet.left_ns = 0;

@@ -1,4 +1,4 @@
-"""Among many containers, those at rest have their cgroups read in turns, and one record a minute."""
+"""Among many containers, those at rest are read in turns, and have one record a minute."""
 
 import os
 import signal
@@ -54,7 +54,7 @@ def test_memory_that_is_taken_from_one_at_rest_is_recorded(bed, cgroups):
     def usage_mb():
         return daemon.keyed("at/1s-ago/containers/a/memory_stat")["usage_bytes"] >> 20
 
-    wait_until(lambda: usage_mb() >= 30)
+    assert wait_until(usage_mb) > 15  # a kernel may page out some of its own accord
     file.unlink()
     wait_until(lambda: usage_mb() < 5, "its turn")
 
@@ -83,19 +83,22 @@ def record_age(daemon, clocks, name):
     return when - seconds(info["time"])
 
 
-def test_its_record_stands_until_it_stirs_or_is_stopped(bed, cgroups):
+def test_its_record_stands_until_it_stirs_or_is_held(bed, cgroups):
     worker = cgroups.child("worker").work("ready input burn 0.3 sleep", stdin=subprocess.PIPE)
     sleeper = cgroups.child("sleeper").work("ready sleep")
     worker.ready(), sleeper.ready()
+    paused = cgroups.child("paused")
+    paused.work("ready sleep").ready()
+    names = {"worker", "sleeper", "paused"}
     clocks = Clocks(bed)
     daemon = bed.daemon(**clocks.options)
-    wait_listing(daemon, crowd(cgroups, "rest", 250) | {"worker", "sleeper"}, timeout=60)
+    wait_listing(daemon, crowd(cgroups, "rest", 250) | names, timeout=60)
     wait_until(lambda: resting(daemon) > 230, "nearly all to rest")
 
     clocks.set(wall=120 - int(time.time()) % 60)  # which begins a minute
     begun = clocks.time()
     wait_until(lambda: clocks.time() > begun + 5 and min(
-        record_age(daemon, clocks, name) for name in ("worker", "sleeper", "c0")) > 3,
+        record_age(daemon, clocks, name) for name in (*names, "c0", "c1")) > 3,
         "records to stand", timeout=70)
     assert daemon.read(f"{at(clocks.time() - 3)}/containers/c0/diagnosis") == \
         daemon.read("containers/c0/diagnosis")
@@ -106,8 +109,15 @@ def test_its_record_stands_until_it_stirs_or_is_stopped(bed, cgroups):
     worker.stdin.write("\n")
     worker.stdin.flush()
     os.kill(sleeper.pid, signal.SIGSTOP)
+    paused.freeze()
     stirred = clocks.time()
     wait_until(lambda: clocks.time() > stirred + 5)
     then = f"{at(stirred + 3)}/containers"
     assert daemon.keyed(f"{then}/worker/cpu_stat")["usage_us"] > 300000
     assert daemon.rows(f"{then}/sleeper/blocked", "state")["other"]["recent_ms"] > 500
+    assert daemon.keyed(f"{then}/paused/info")["state"] == "frozen"
+
+    cgroups.freeze()  # of which its containers hear nothing
+    frozen = clocks.time()
+    wait_until(lambda: clocks.time() > frozen + 5)
+    assert daemon.keyed(f"{at(frozen + 3)}/containers/c1/info")["state"] == "frozen"

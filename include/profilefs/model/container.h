@@ -96,6 +96,7 @@ bool container_is_slowed(struct model *model, const struct container *container)
 
 /* Rises whenever it may have been frozen, but not for what other tenants do. */
 uint64_t container_freezer_changes(struct model *model, const struct container *container);
+uint64_t containers_freezer_changes(struct model *model); /* the same for any of them */
 
 /* Says that a container may have lost its last process, which cgroup v1 does not announce. */
 void container_recheck(struct model *model, uint32_t slot);
