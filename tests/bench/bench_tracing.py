@@ -10,6 +10,7 @@ from statistics import median
 
 from bench.report import medians
 from harness import CPUS, WORK, Unavailable, need_program, run, wait_until
+from harness.load import descriptors_of
 
 ROUND_TRIPS = 50000
 STATS_RUN_TIME = 0
@@ -17,8 +18,7 @@ STATS_RUN_TIME = 0
 
 def programs_of(pid):
     """The IDs of the BPF programs that a process holds, directly or by a link."""
-    texts = (path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
-    return {int(found) for text in texts for found in re.findall(r"^prog_id:\s+(\d+)", text, re.M)}
+    return {int(info["prog_id"]) for info in descriptors_of(pid) if "prog_id" in info}
 
 
 def run_time_ns(libbpf, programs):

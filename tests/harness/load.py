@@ -69,6 +69,15 @@ def _fields(path):
     return dict(re.findall(r"^(\w+):\s+(\d+)", Path(path).read_text(), re.M))
 
 
+def descriptors_of(pid):
+    """The numbers in the fdinfo of each, but for those that are closed meanwhile."""
+    found = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            found.append(_fields(path))
+    return found
+
+
 def clerk_of(worker):
     """The store's process, or None for a release that has none."""
     for child in Path(f"/proc/{worker}/task/{worker}/children").read_text().split():
@@ -104,12 +113,7 @@ class Cost:
         return self.resident_mb() - sum(map(int, mapped_kb)) / 1024 + self.map_mb()
 
     def _descriptors(self):
-        found = []
-        for pid in self.pids:
-            for path in Path(f"/proc/{pid}/fdinfo").iterdir():
-                with contextlib.suppress(OSError):
-                    found.append(_fields(path))
-        return found
+        return [info for pid in self.pids for info in descriptors_of(pid)]
 
     def descriptors(self):
         return len(self._descriptors())
