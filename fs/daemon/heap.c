@@ -2,14 +2,21 @@
  * Gives freed memory back to the kernel once a window. Encoding or reading one large record takes
  * tens of megabytes in small pieces, which malloc would otherwise keep for good.
  */
+#include "fs/daemon/heap.h"
+
 #include <malloc.h>
 
 #include "profilefs/model/module.h"
 
 #define LARGE_BYTES (2 << 20)
+#define SMALL_BYTES (64 << 10)
 
-/* Left alone, both rise with the largest buffer, and malloc_trim spares the top of a thread's heap.
- */
+void heap_prepare(void)
+{
+    mallopt(M_MMAP_THRESHOLD, SMALL_BYTES);
+}
+
+/* Later buffers come and go too often for that. malloc_trim spares the top of a thread's heap. */
 static int start(struct model *model, struct error *error)
 {
     (void)model, (void)error;

@@ -11,6 +11,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "fs/daemon/heap.h"
 #include "fs/daemon/link.h"
 #include "fs/daemon/modules.h"
 #include "fs/daemon/worker_process.h"
@@ -260,6 +261,7 @@ _Noreturn void worker_run(const struct settings *settings, bool known_good,
     struct worker worker = {.settings = *settings};
     struct error error = {0};
     int result = check_settings(&worker.settings, known_good, &error);
+    heap_prepare();
     struct model *model = model_new(all_modules, &worker.settings);
     if (result == 0)
         result = model ? model_start(model, &error) : -ENOMEM;

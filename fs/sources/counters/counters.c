@@ -188,7 +188,7 @@ static void ready(struct model *model)
 {
     struct counter_sets *sets = sets_of(model);
     LOCKED(&sets->lock);
-    for (uint32_t place = 0; sets->file.directory && place < SET_PLACES; place++) {
+    for (uint32_t place = 0; sets->file.places.count && place < SET_PLACES; place++) {
         if (!sets->holders[place].charged)
             set_file_remove(&sets->file, place);
     }
