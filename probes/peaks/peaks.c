@@ -16,8 +16,7 @@
 
 #define OBJECT_NAME "peaks"
 
-/* In windows. A blank that nothing has touched is renewed now and then, to show that it is wanted.
- */
+/* In windows. An untouched blank is renewed now and then, to show that it is wanted. */
 #define UNASKED_LIFE 2.5
 #define RENEWAL 4.5
 

@@ -8,7 +8,7 @@
 
 struct index {
     struct index_item *items;
-    size_t count, capacity; /* the second is 0 or a power of two */
+    size_t count;
 };
 
 uint64_t index_get(const struct index *index, uint64_t key);

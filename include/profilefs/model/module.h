@@ -107,8 +107,7 @@ enum change_kind {
      * finished profile.
      */
     CHANGE_REVIEWED,
-    CHANGE_RESTED, /* instead, with no `profile`: it is at rest, and had no finding when last judged
-                    */
+    CHANGE_RESTED, /* instead, with no `profile`: it is at rest, and last had no finding */
     CHANGE_REVIEW_ENDED,
 
     /* No more windows end, but containers are still followed. It comes after a failed start too. */
@@ -132,8 +131,7 @@ struct change {
     const struct holders *holders;
     const struct process_record *process;
     const struct review *review;
-    bool
-        resting; /* if sampled or reviewed: it is one of many containers, and next to nothing ran */
+    bool resting; /* if sampled or reviewed: see rest_is_resting */
 };
 
 /* A stretch in which a container held no thread, on the boot clock. */
